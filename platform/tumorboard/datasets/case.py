@@ -1,0 +1,21 @@
+"""One labelled scan of a data set."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from tumorboard.scans.scan import ScanSource
+
+SplitPart = Literal["train", "validation", "test"]
+
+
+@dataclass(frozen=True)
+class Case:
+    name: str
+    """Unique in its data set, and the same wherever the data set is copied to."""
+    source: ScanSource
+    mask: Path | None = None
+    label: str | None = None
+    patient: str | None = None
+    part: SplitPart | None = None
+    """The side of a split that the data itself puts the case on."""

@@ -1,0 +1,47 @@
+"""A scan in memory, and where on disk one is to be found."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+
+@dataclass(frozen=True, eq=False)
+class Grid:
+    """Where a scan's voxels lie: all that is needed to write a mask for it, and no pixels."""
+
+    shape: tuple[int, ...]
+    """(rows, columns) as a viewer shows a picture; a volume keeps its file's axis order."""
+    spacing: tuple[float, ...] | None = None
+    """Millimetres along each axis, or None where the file does not say."""
+    affine: np.ndarray | None = None
+    """Voxel index to RAS millimetres, for a volume that has a place in the world."""
+    header: object | None = None
+    """What the format's writer copies to the mask. It may identify the patient."""
+
+
+@dataclass(frozen=True, eq=False)
+class Scan:
+    name: str
+    array: np.ndarray
+    """(channels, *grid.shape), finite, in the file's own units."""
+    grid: Grid
+    channels: tuple[str, ...]
+    modality: str | None = None
+    """"CT" or "MR", where the files say."""
+
+
+@dataclass(frozen=True)
+class Part:
+    """One file, or the files of one DICOM series, and the sequence that it holds if known."""
+
+    files: tuple[Path, ...]
+    channel: str | None = None
+
+
+@dataclass(frozen=True)
+class ScanSource:
+    """The files of one scan, and the name by which its user knows it."""
+
+    name: str
+    parts: tuple[Part, ...]
