@@ -18,6 +18,8 @@ class Grid:
     """Voxel index to RAS millimetres, for a volume that has a place in the world."""
     header: object | None = None
     """What the format's writer copies to the mask. It may identify the patient."""
+    slice_affine: np.ndarray | None = None
+    """(row, column, 0) to RAS millimetres, for a slice that has a place in the world."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,6 +31,8 @@ class Scan:
     channels: tuple[str, ...]
     modality: str | None = None
     """"CT" or "MR", where the files say."""
+    repairs: tuple[str, ...] = ()
+    """A sentence for each thing that was put right on reading."""
 
 
 @dataclass(frozen=True)
@@ -45,3 +49,12 @@ class ScanSource:
 
     name: str
     parts: tuple[Part, ...]
+
+
+@dataclass(frozen=True)
+class Annotations:
+    """What a scan's own file says about its case."""
+
+    label: str | None = None
+    patient: str | None = None
+    has_mask: bool = False

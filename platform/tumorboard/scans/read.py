@@ -1,0 +1,134 @@
+"""From the files of a scan to one finite array with named channels."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from tumorboard.errors import LimitError, ScanError
+from tumorboard.scans import limits
+from tumorboard.scans.dataset_json import declared_channels
+from tumorboard.scans.failures import BlankScanError, blamed_on, decoding
+from tumorboard.scans.formats import DICOM, MATLAB, Decoded, format_of
+from tumorboard.scans.geometry import align, as_slice
+from tumorboard.scans.scan import Annotations, Part, Scan, ScanSource
+from tumorboard.scans.sequences import COLOUR, GREY, SEQUENCES, NumberedChannels, numbered
+
+
+def read_scan(source: ScanSource, *, allow_blank: bool = False) -> Scan:
+    """Reads a scan. One with a single value throughout is refused unless `allow_blank` is set."""
+    with blamed_on(source.name):
+        decoded, channels = _read_parts(source.parts)
+        array, repairs = _finite(decoded.array)
+        channels, modality = _declared_names(channels, source.parts[0].files[0].parent)
+        if not allow_blank:
+            _refuse_blank(array, channels)
+    modality = decoded.modality or modality or ("MR" if set(channels) & set(SEQUENCES) else None)
+    return Scan(source.name, array, decoded.grid, channels, modality, repairs)
+
+
+def read_annotations(path: Path, name: str | None = None) -> Annotations:
+    """The class, patient and presence of a mask in a cjdata file; other formats hold none."""
+    with blamed_on(name or path.name):
+        if format_of(path) is not MATLAB:
+            return Annotations()
+        with decoding(MATLAB.name):
+            return MATLAB.module.read_annotations(path)
+
+
+def decode(files: Sequence[Path], as_mask: bool = False) -> Decoded:
+    """One file or DICOM series, with a volume one voxel thick turned into a slice."""
+    if len(files) > 1:
+        with decoding(DICOM.name):
+            decoded = DICOM.module.read_series(files)
+    else:
+        file_format = format_of(files[0])
+        with decoding(file_format.name), np.errstate(all="ignore"):
+            decoded = file_format.module.read(files[0], as_mask)
+    if len(decoded.array) > limits.MAX_CHANNELS:
+        raise LimitError(
+            f"it holds {len(decoded.array)} volumes, past the limit of {limits.MAX_CHANNELS} "
+            "channels. Save the volumes that you need on their own."
+        )
+    if len(decoded.grid.shape) == 3 and 1 in decoded.grid.shape:
+        array, grid = as_slice(decoded.array, decoded.grid)
+        return replace(decoded, array=array, grid=grid)
+    return decoded
+
+
+def without_alpha(picture: np.ndarray) -> np.ndarray:
+    """One channel for a grey picture, however it was saved, and three for a colour one."""
+    if len(picture) < 3 or ((picture[0] == picture[1]).all() and (picture[0] == picture[2]).all()):
+        return picture[:1]
+    return picture[:3]
+
+
+def _read_parts(parts: Sequence[Part]) -> tuple[Decoded, tuple[str, ...]]:
+    if len(parts) == 1:
+        return _read_part(parts[0])
+    first: Decoded | None = None
+    arrays, channels = [], []
+    for position, part in enumerate(parts):
+        with blamed_on(part.files[0].name if len(part.files) == 1 else f"series {part.channel}"):
+            decoded, names = _read_part(part)
+            if len(names) > 1:
+                raise ScanError(f"it holds {len(names)} channels. Give each sequence its own file.")
+            first = first or decoded
+            limits.check_size((len(parts), *decoded.grid.shape), decoded.array.itemsize)
+            arrays.append(align(decoded.array, decoded.grid, first.grid, parts[0].files[0].name))
+        channels.append(part.channel or str(position))
+    assert first is not None
+    if len(set(channels)) < len(channels):
+        raise ScanError(f"a sequence is given twice ({', '.join(channels)}). Give each once.")
+    return replace(first, array=np.concatenate(arrays)), tuple(channels)
+
+
+def _read_part(part: Part) -> tuple[Decoded, tuple[str, ...]]:
+    decoded = decode(part.files)
+    if decoded.colour:
+        decoded = replace(decoded, array=without_alpha(decoded.array))
+    if len(decoded.array) == 1:
+        return decoded, (part.channel,) if part.channel else GREY
+    return decoded, COLOUR if decoded.colour else numbered(len(decoded.array))
+
+
+def _declared_names(channels: tuple[str, ...], folder: Path) -> tuple[tuple[str, ...], str | None]:
+    """The channels and modality, with what a Decathlon or nnU-Net dataset.json says of them."""
+    declared = declared_channels(folder)
+    positions = numbered(1) if channels == GREY and len(declared) == 1 else channels
+    if not set(positions) <= set(declared):
+        return channels, None
+    names = NumberedChannels(declared[position] for position in positions)
+    modality = {"ct": "CT", "mr": "MR", "mri": "MR"}.get(names[0])
+    if len(declared) == 1 and names[0] not in SEQUENCES:
+        return GREY, modality  # "MRI" or "CT" names no sequence
+    # nnU-Net lets a name choose the normalisation, so "zscore" may name every channel.
+    return names if len(set(declared.values())) == len(declared) else channels, modality
+
+
+def _finite(array: np.ndarray) -> tuple[np.ndarray, tuple[str, ...]]:
+    dtype = np.dtype(np.float32) if array.dtype.kind == "f" else array.dtype.newbyteorder("=")
+    with np.errstate(over="ignore"):
+        array = np.require(array, dtype, ["C_CONTIGUOUS", "WRITEABLE"])
+    if dtype.kind != "f":
+        return array, ()
+    replaced = 0
+    for channel in array:
+        finite = np.isfinite(channel)
+        if not finite.all():
+            replaced += finite.size - np.count_nonzero(finite)
+            values = channel[finite] if finite.any() else np.zeros(1)
+            low, high = values.min(), values.max()
+            np.nan_to_num(channel, copy=False, nan=low, neginf=low, posinf=high)
+    repair = f"{replaced:,} NaN or infinite voxels were set to the lowest or highest finite value."
+    return array, (repair,) if replaced else ()
+
+
+def _refuse_blank(array: np.ndarray, channels: tuple[str, ...]) -> None:
+    blank = [name for name, each in zip(channels, array, strict=True) if each.min() == each.max()]
+    fix = "Check the export, or leave it out."
+    if len(blank) == len(channels):
+        raise BlankScanError(f"it is blank: every voxel has the same value, or none. {fix}")
+    if blank and channels != COLOUR:
+        raise BlankScanError(f"channel {blank[0]} is blank: every voxel has the same value. {fix}")
