@@ -1,0 +1,182 @@
+"""Finds a data set's cases, reads each once, and says what is wrong with them."""
+
+import hashlib
+import re
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+
+from tumorboard.datasets.audited import Audit, AuditedCase, Duplicates
+from tumorboard.datasets.case import Case
+from tumorboard.datasets.consistency import agree_on_channels, agree_on_dimensions, agree_on_masks
+from tumorboard.datasets.duplicates import find_links
+from tumorboard.datasets.groups import group_cases
+from tumorboard.datasets.inspection import Inspected, inspect_cases
+from tumorboard.datasets.layouts import collect_cases
+from tumorboard.datasets.layouts.collected import Collected
+from tumorboard.datasets.mask_scheme import check_scheme_name
+from tumorboard.datasets.names import class_spellings
+from tumorboard.datasets.options import DataOptions
+from tumorboard.datasets.problems import Problem
+from tumorboard.datasets.tree import Tree, open_tree
+from tumorboard.errors import TumorboardError
+from tumorboard.scans import natural_key
+
+__all__ = ["Audit", "AuditedCase", "Duplicates", "Problem", "audit_data"]
+
+_DEFAULTS = DataOptions()
+
+
+def audit_data(
+    data: Path,
+    scratch: Path,
+    options: DataOptions = _DEFAULTS,
+    progress: Callable[[int, int], None] | None = None,
+) -> Audit:
+    """Audits a folder, a table or a zip. A zip is unpacked under `scratch`, and stays there.
+
+    `progress` is called with the number of cases read so far and the total.
+    """
+    check_scheme_name(options.label_scheme)
+    tree = open_tree(Path(data), Path(scratch))
+    layout, collected = collect_cases(tree, options.layout)
+    skipped = _count_skipped(tree, collected)
+    if options.patient_pattern is not None:
+        _take_patients_from_paths(collected, tree, options.patient_pattern)
+
+    found, problems = inspect_cases(_uniquely_named(collected.cases), tree.name_of, progress)
+    problems += collected.problems
+    dimensions, found = agree_on_dimensions(found, problems)
+    channels, found = agree_on_channels(found, problems)
+    scheme, found = agree_on_masks(
+        found, problems, options.label_scheme, collected.scheme, tree.name_of
+    )
+    problems = sorted(set(problems), key=lambda problem: (natural_key(problem.file), problem))
+    if not found:
+        raise TumorboardError(_nothing_usable(data, layout, tree, problems))
+
+    links = find_links([each.thumbnail for each in found], [each.pixel_digest for each in found])
+    grouping = group_cases([each.case for each in found], links)
+    spellings = class_spellings(
+        (each.case.label for each in found if each.case.label and each.case.part != "test"),
+        (each.case.label for each in found if each.case.label and each.case.part == "test"),
+    )
+    cases = [
+        _audited(each, group, leaked, spellings)
+        for each, group, leaked in zip(found, grouping.group, grouping.leaked, strict=True)
+    ]
+    return Audit(
+        layout=layout,
+        cases=cases,
+        classes=tuple(sorted(set(spellings.values()))),
+        mask_scheme=scheme,
+        channels=channels,
+        dimensions=dimensions,
+        problems=problems,
+        skipped=skipped,
+        distinct_files=len({each.file_digest for each in found}),
+        duplicates=[_duplicates([found[at] for at in s], spellings) for s in grouping.copy_sets],
+        notes=collected.notes + _notes(found, spellings),
+        fingerprint=_fingerprint(found, spellings),
+    )
+
+
+def _count_skipped(tree: Tree, collected: Collected) -> int:
+    if tree.table is not None:
+        return 0  # The table's folder may hold anything.
+    used = collected.accounted | {case.mask for case in collected.cases}
+    used |= {file for case in collected.cases for part in case.source.parts for file in part.files}
+    return len(tree.listing.skipped) + sum(file not in used for file in tree.listing.files)
+
+
+def _take_patients_from_paths(collected: Collected, tree: Tree, pattern: str) -> None:
+    compiled = re.compile(pattern)
+    cases = []
+    for case in collected.cases:
+        match = compiled.search(case.name) or compiled.search("/".join([*tree.wrappers, case.name]))
+        if match and (patient := match["patient" if "patient" in compiled.groupindex else 1]):
+            # Folders with names such as "alice" were taken for classes.
+            label = None if case.label == patient and case.mask else case.label
+            cases.append(replace(case, patient=patient, label=label))
+        else:
+            cause = f"its path does not match the patient pattern '{pattern}'"
+            collected.complain(case.name, "patient", cause, "Change reading.patient_pattern.")
+    collected.cases = cases
+
+
+def _uniquely_named(cases: list[Case]) -> list[Case]:
+    """In natural order. A scan that is listed again gets a number, and is reported as a copy."""
+    seen: Counter[str] = Counter()
+    named = []
+    for case in sorted(
+        cases, key=lambda c: (natural_key(c.name), c.part == "test", c.part or "", c.label or "")
+    ):
+        seen[case.name] += 1
+        repeat = seen[case.name]
+        named.append(case if repeat == 1 else replace(case, name=f"{case.name} ({repeat})"))
+    return named
+
+
+def _nothing_usable(data: Path, layout: str, tree: Tree, problems: list[Problem]) -> str:
+    headline = f"{data}: there are no usable cases in the '{layout}' layout."
+    if not problems:
+        return f"{headline} Found {'a table with no rows' if tree.table else tree.describe()}."
+    more = [f"... and {len(problems) - 10} more."] if len(problems) > 10 else []
+    return "\n  ".join([headline, *map(str, problems[:10]), *more])
+
+
+def _audited(found: Inspected, group: int, leaked: bool, spellings: dict[str, str]) -> AuditedCase:
+    typed_label = found.case.label
+    return AuditedCase(
+        case=replace(found.case, label=spellings[typed_label] if typed_label else None),
+        group=group,
+        leaked=leaked,
+        shape=found.shape,
+        spacing=found.spacing,
+        extent=found.extent,
+        modality=found.modality,
+        intensity_range=found.intensity_range,
+        signature=found.signature,
+        typed_label=typed_label,
+    )
+
+
+def _duplicates(copies: list[Inspected], spellings: dict[str, str]) -> Duplicates:
+    masked = {(each.pixel_digest, each.mask_digest) for each in copies if each.mask_digest}
+    emptiness = {each.mask_values.empty for each in copies if each.mask_values is not None}
+    return Duplicates(
+        cases=tuple(each.case.name for each in copies),
+        exact=len({each.pixel_digest for each in copies}) == 1,
+        labels=tuple(sorted({spellings[each.case.label] for each in copies if each.case.label})),
+        # Masks can be compared pixel by pixel only between exact copies.
+        masks_differ=len(emptiness) > 1 or len(masked) > len({pixels for pixels, _ in masked}),
+    )
+
+
+def _notes(found: list[Inspected], spellings: dict[str, str]) -> list[str]:
+    notes = []
+    for spelling in sorted(set(spellings.values())):
+        typed = sorted(label for label, chosen in spellings.items() if chosen == spelling)
+        if len(typed) > 1:
+            notes.append(f"{', '.join(map(repr, typed))} are taken as one class, '{spelling}'.")
+    if repaired := [each for each in found if each.repairs]:
+        first = repaired[0]
+        notes.append(
+            f"{len(repaired)} scan(s) were repaired. {first.case.name}: {first.repairs[0]}"
+        )
+    for field, lacks in (("patient", "patient id"), ("label", "label"), ("mask", "mask")):
+        without = [each.case.name for each in found if getattr(each.case, field) is None]
+        if 0 < len(without) < len(found):
+            notes.append(f"{len(without)} case(s) have no {lacks}, such as '{without[0]}'.")
+    return notes
+
+
+def _fingerprint(found: list[Inspected], spellings: dict[str, str]) -> str:
+    digest = hashlib.sha256()
+    for each in found:
+        case = each.case
+        facts = (case.name, spellings.get(case.label or ""), case.patient, case.part)
+        digest.update(repr((facts, tuple(each.channels), each.spacing)).encode())
+        digest.update(each.pixel_digest + each.mask_digest)
+    return digest.hexdigest()

@@ -1,0 +1,53 @@
+"""Finds the file that a table's cell names, though the table was written on another machine."""
+
+import os
+from collections import defaultdict
+from functools import cached_property
+from pathlib import Path, PureWindowsPath
+
+from tumorboard.datasets.layouts.folders import MASK_FOLDER
+from tumorboard.datasets.names import as_posix
+from tumorboard.datasets.tree import Tree
+from tumorboard.scans import is_mask_name, stem_of
+
+
+class Locator:
+    def __init__(self, tree: Tree) -> None:
+        self._tree = tree
+
+    def find(self, cell: str, table: Path, is_mask: bool) -> list[Path]:
+        """The path as typed if it exists; else every scan whose own path ends the same way."""
+        typed = as_posix(cell)
+        for base in (table.parent, self._tree.root):
+            for spelling in (cell, typed):
+                path = Path(os.path.normpath(base / spelling))
+                if os.path.exists(path):  # noqa: PTH110 (`Path.exists` raises on a name too long)
+                    return [path]
+
+        wanted = tuple(typed.casefold().split("/"))
+        from_elsewhere = bool(PureWindowsPath(cell).anchor) or wanted[0] in (
+            "..",
+            self._tree.root.name.casefold(),
+        )
+        matches = []
+        for folders, file in self._by_name.get(wanted[-1], []):
+            shared = min(len(folders), len(wanted) - 1)
+            if folders[len(folders) - shared :] == wanted[-1 - shared : -1] and (
+                from_elsewhere or shared == len(wanted) - 1
+            ):
+                looks_like_mask = is_mask_name(file) or any(map(MASK_FOLDER.fullmatch, folders))
+                # A bare name may fit a scan and its mask; one must never stand in for the other.
+                if looks_like_mask == is_mask or shared:
+                    matches.append((shared, file))
+        longest = max((shared for shared, _ in matches), default=0)
+        return [file for shared, file in matches if shared == longest]
+
+    @cached_property
+    def _by_name(self) -> dict[str, list[tuple[tuple[str, ...], Path]]]:
+        """Scans by name, with and without the extension."""
+        index = defaultdict(list)
+        for file in self._tree.scans:
+            *folders, name = self._tree.name_of(file).casefold().split("/")
+            for key in {name, stem_of(name)}:
+                index[key].append((tuple(folders), file))
+        return index

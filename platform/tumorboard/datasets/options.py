@@ -1,0 +1,43 @@
+"""The `reading:` and `split:` sections of a job."""
+
+import re
+from pathlib import Path
+from typing import Self
+
+from pydantic import Field, field_validator, model_validator
+
+from tumorboard.schema import Record
+
+
+class DataOptions(Record):
+    layout: str | None = None
+    """Read the data as this layout instead of recognising one."""
+    patient_pattern: str | None = None
+    """A regular expression on a case's relative path; group `patient`, or the first, is its id."""
+    label_scheme: str | None = None
+    """What the masks' values mean, by name."""
+
+    @field_validator("patient_pattern")
+    @classmethod
+    def _captures_an_id(cls, pattern: str | None) -> str | None:
+        if pattern is not None:
+            try:
+                groups = re.compile(pattern).groups
+            except re.error as error:
+                raise ValueError(f"not a regular expression: {error}") from error
+            if not groups:
+                raise ValueError(r"put brackets round the patient's id, as in '(P\d+)_'")
+        return pattern
+
+
+class SplitOptions(Record):
+    validation: float = Field(default=0.15, ge=0, lt=1)
+    test: float = Field(default=0.15, ge=0, lt=1)
+    file: Path | None = None
+    """A table of cases or patients with the part of each."""
+
+    @model_validator(mode="after")
+    def _leaves_training_cases(self) -> Self:
+        if self.validation + self.test >= 1:
+            raise ValueError("validation and test must add up to less than 1")
+        return self

@@ -1,0 +1,62 @@
+"""Small grey copies of scans, and the measures by which two are compared.
+
+Stored signatures are computed from these, so a change here changes the bundle format.
+"""
+
+from functools import cache
+
+import cv2
+import numpy as np
+from scipy.fft import dctn
+
+_SIDE = {2: 48, 3: 16}
+_FREQUENCIES = {2: 24, 3: 10}
+
+
+def make_thumbnail(array: np.ndarray) -> np.ndarray:
+    """(channels, *shape) to a square or cube of bytes that spans 0 to 255."""
+    side = _SIDE[array.ndim - 1]
+    small = np.mean([_shrunk(channel, side) for channel in array], axis=0, dtype=np.float64)
+    span = np.ptp(small)
+    return np.rint((small - small.min()) * (255 / span if span else 0)).astype(np.uint8)
+
+
+def _shrunk(channel: np.ndarray, side: int) -> np.ndarray:
+    if channel.ndim == 2:
+        return _resized(channel, side, side)
+    planes = np.stack([_resized(plane, side, side).ravel() for plane in channel])
+    return _resized(planes, side, side * side).reshape(side, side, side)
+
+
+def _resized(plane: np.ndarray, rows: int, columns: int) -> np.ndarray:
+    plane = np.ascontiguousarray(plane, dtype=np.float32)
+    return cv2.resize(plane, (columns, rows), interpolation=cv2.INTER_AREA)
+
+
+def is_distinctive(thumbnail: np.ndarray) -> bool:
+    """False for a nearly empty scan: a speck on black looks alike in every patient."""
+    standing_out = np.abs(thumbnail - np.median(thumbnail)) > 8
+    return bool(standing_out.mean() >= 0.02)
+
+
+def detail(thumbnail: np.ndarray) -> np.ndarray:
+    """A unit vector of cosine coefficients, each weighted by its frequency.
+
+    All heads share a coarse shape, so plain correlation is high between different patients. The
+    weighting leaves edges and folds, which only the same anatomy shares.
+    """
+    weights = _frequency_weights(thumbnail.ndim)
+    lowest = tuple(slice(size) for size in weights.shape)
+    vector = (dctn(thumbnail.astype(np.float64), norm="ortho")[lowest] * weights).ravel()
+    return vector / max(float(np.linalg.norm(vector)), 1e-9)
+
+
+@cache
+def _frequency_weights(dimensions: int) -> np.ndarray:
+    return np.linalg.norm(np.indices((_FREQUENCIES[dimensions],) * dimensions), axis=0)
+
+
+def largest_difference(first: np.ndarray, second: np.ndarray) -> float:
+    """The worst local mismatch, as a share of the grey range, at equal brightness and contrast."""
+    a, b = first - first.mean(), second - second.mean()
+    return float(np.abs(a / a.std() - b / b.std()).max() * (a.std() + b.std()) / 2 / 255)
