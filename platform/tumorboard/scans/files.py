@@ -46,7 +46,8 @@ def list_files(root: Path) -> Listing:
     """Follows links, but lists no folder twice. One that cannot be listed counts as a file."""
     listing = Listing([], [])
     seen: set[Path] = set()
-    folders, links = [root], []
+    folders = [root]
+    links: list[Path] = []
     while folders or links:
         folder = folders.pop() if folders else links.pop()  # a real name wins over a link to it
         real = folder.resolve()

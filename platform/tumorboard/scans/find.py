@@ -92,11 +92,12 @@ class _Search:
             self.complain(name, "it holds no scans. Give pictures, NIfTI, NRRD, MHA or DICOM.")
 
     def add_files(self, files: Sequence[Path], name_of: _Namer, explicit: bool) -> None:
-        dicom, others, alone = [], [], []
+        dicom: list[Path] = []
+        others: list[Path] = []
         for path in files:
             (dicom if is_dicom(path) else others).append(path)
         headers = group_dicom_series(dicom)
-        alone += headers.unreadable
+        alone = headers.unreadable
         segmentations = [each.files[0] for each in headers.segmentations]
         if explicit:
             alone += segmentations + headers.not_images

@@ -60,8 +60,18 @@ def as_slice(array: np.ndarray, grid: Grid) -> tuple[np.ndarray, Grid]:
         shape=(grid.shape[rows], grid.shape[columns]),
         spacing=grid.spacing and (grid.spacing[rows], grid.spacing[columns]),
         affine=None,
+        stored=grid,
         slice_affine=None if grid.affine is None else grid.affine @ _undo(grid.shape, order, flips),
     )
+
+
+def as_stored(mask: np.ndarray, grid: Grid) -> tuple[np.ndarray, Grid]:
+    """Undoes `as_slice` for a mask."""
+    if grid.stored is None:
+        return mask, grid
+    if grid.stored.affine is None:
+        return mask.T.reshape(grid.stored.shape), grid.stored
+    return align(mask[None], grid, grid.stored, "its scan")[0], grid.stored
 
 
 def placement(grid: Grid) -> tuple[tuple[int, ...], np.ndarray | None]:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from pathlib import Path
 
 from tumorboard.errors import LimitError, ScanError
 from tumorboard.scans.failures import CUT_OFF
@@ -48,6 +49,12 @@ def check_size(shape: Sequence[int], bytes_per_voxel: int) -> int:
             f"{MAX_DECODED_BYTES // MIB:,} MiB. Crop it, or store it in a smaller number type."
         )
     return voxels * bytes_per_voxel
+
+
+def check_file(path: Path) -> None:
+    """For a file that is about to be read into memory whole."""
+    if path.stat().st_size > MAX_DECODED_BYTES:
+        raise LimitError(f"it is past the limit of {MAX_DECODED_BYTES // MIB:,} MiB. Crop it.")
 
 
 def check_slices(rows: int, columns: int, count: int = 1) -> None:

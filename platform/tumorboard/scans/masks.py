@@ -11,7 +11,7 @@ from tumorboard.scans.channels import luminance
 from tumorboard.scans.failures import blamed_on, decoding
 from tumorboard.scans.formats import DICOM, NIFTI, format_of
 from tumorboard.scans.formats.dicom_header import DicomHeader
-from tumorboard.scans.geometry import align
+from tumorboard.scans.geometry import align, as_stored
 from tumorboard.scans.read import decode, without_alpha
 from tumorboard.scans.scan import Grid, Scan
 
@@ -44,14 +44,13 @@ def encode_mask(mask: np.ndarray, grid: Grid, label_names: Mapping[int, str]) ->
         raise ValueError(f"a mask of shape {mask.shape} is not on a grid of shape {grid.shape}")
     labels = {value: name for value, name in sorted(label_names.items()) if value != 0}
     mask = mask.astype(np.uint8 if max(labels, default=1) <= 255 else np.uint16, copy=False)
-    is_dicom = isinstance(grid.header, DicomHeader)
     files = {}
     if mask.ndim == 2:
         files[".png"] = _png((mask > 0) * np.uint8(255) if len(labels) == 1 else mask)
-    from_volume_format = grid.header is not None or grid.slice_affine is not None
-    if mask.ndim == 3 or (from_volume_format and not is_dicom):
-        files[".nii.gz"] = NIFTI.module.encode(mask, grid)
-    if is_dicom:
+    if mask.ndim == 3 or grid.stored:
+        files[".nii.gz"] = NIFTI.module.encode(*as_stored(mask, grid))
+    # The frames of a SEG are told apart by their positions.
+    if isinstance(grid.header, DicomHeader) and (mask.ndim == 2 or grid.affine is not None):
         from tumorboard.scans.formats import dicom_seg
 
         files[".seg.dcm"] = dicom_seg.encode(mask, grid, labels)

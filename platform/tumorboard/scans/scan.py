@@ -20,6 +20,8 @@ class Grid:
     """What the format's writer copies to the mask. It may identify the patient."""
     slice_affine: np.ndarray | None = None
     """(row, column, 0) to RAS millimetres, for a slice that has a place in the world."""
+    stored: "Grid | None" = None
+    """For a slice that its file holds as a volume one voxel thick, the grid of that volume."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -30,7 +30,7 @@ def numbered(count: int) -> tuple[str, ...]:
 
 def sequence_name(text: str) -> str | None:
     """The canonical name of the sequence that the whole text names, if it names one."""
-    return _BY_ALIAS.get(re.sub(r"[\W_]", "", text.lower()))
+    return _BY_ALIAS.get(re.sub(r"[^a-z0-9*]", "", text.lower()))
 
 
 def sequence_in_description(description: str, contrast_given: bool = False) -> str | None:

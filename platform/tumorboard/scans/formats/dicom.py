@@ -11,7 +11,7 @@ import pydicom
 from pydicom import Dataset, uid
 from pydicom.filereader import read_dataset, read_preamble
 
-from tumorboard.errors import LimitError, ScanError
+from tumorboard.errors import ScanError
 from tumorboard.scans import limits
 from tumorboard.scans.failures import COPY_AGAIN, blamed_on, decoding, silence
 from tumorboard.scans.formats import Decoded
@@ -63,10 +63,7 @@ def read_tags(path: Path, keywords: list[str]) -> Dataset:
 
 
 def read_file(path: Path) -> Dataset:
-    if path.stat().st_size > limits.MAX_DECODED_BYTES:
-        raise LimitError(
-            f"it is past the limit of {limits.MAX_DECODED_BYTES // limits.MIB:,} MiB. Crop it."
-        )
+    limits.check_file(path)
     # From memory, where an element that claims gigabytes gets only the bytes that are there.
     content = io.BytesIO(path.read_bytes())
     _check_deflated(content)

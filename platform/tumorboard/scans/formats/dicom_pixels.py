@@ -3,6 +3,7 @@
 import io
 import struct
 from collections.abc import Sequence
+from itertools import islice
 
 import numpy as np
 from pydicom import Dataset, uid
@@ -12,6 +13,7 @@ from pydicom.pixels import apply_color_lut, iter_pixels
 from tumorboard.errors import ScanError
 from tumorboard.scans import limits
 from tumorboard.scans.failures import CUT_OFF
+from tumorboard.scans.formats.dicom_codec import PLUGIN, SYNTAXES
 from tumorboard.scans.formats.dicom_frames import Frame, frame_count
 
 _RLE_RATIO = 64
@@ -31,12 +33,13 @@ def decode_frames(dataset: Dataset, files_in_series: int, as_mask: bool) -> list
         max(dataset.BitsAllocated // 8, 1),
     )
     syntax = dataset.file_meta.TransferSyntaxUID
-    if not syntax.is_transfer_syntax or syntax in uid.MPEGTransferSyntaxes:
-        raise ScanError("its compression is private, or is video. Export it uncompressed.")
+    if syntax not in (*uid.UncompressedTransferSyntaxes, uid.RLELossless, *SYNTAXES):
+        raise ScanError("its kind of compression is not supported. Export it uncompressed.")
     if syntax.is_compressed:
         for encoded in generate_frames(dataset.PixelData, number_of_frames=count):
             _check_encoded_frame(encoded, dataset)
-    frames = list(iter_pixels(dataset))[:count]
+    plugin = {uid.RLELossless: "pydicom"}.get(syntax, PLUGIN) if syntax.is_compressed else ""
+    frames = list(islice(iter_pixels(dataset, decoding_plugin=plugin), count))
     limits.check_holds(count, len(frames))
     if is_palette:
         frames = [apply_color_lut(frame, dataset)[..., :3] for frame in frames]

@@ -132,7 +132,9 @@ def _source_images(header: DicomHeader, grid: Grid) -> list[Dataset]:
         for keyword in ("StudyInstanceUID", "SeriesInstanceUID", "FrameOfReferenceUID")
     }
     for image in images:
-        image.update(shared_uids)
+        for keyword, value in shared_uids.items():
+            setattr(image, keyword, value)
+        image.Modality = image.get("Modality") or "OT"
         image.SOPInstanceUID = image.get("SOPInstanceUID") or uid.generate_uid()
         image.SOPClassUID = image.get("SOPClassUID") or uid.SecondaryCaptureImageStorage
         for keyword in _MAY_BE_EMPTY:
@@ -140,7 +142,7 @@ def _source_images(header: DicomHeader, grid: Grid) -> list[Dataset]:
         if image.PatientSex not in ("M", "F", "O"):
             image.PatientSex = ""
         if affine is None:
-            del image.FrameOfReferenceUID
+            image.pop("ImagePositionPatient", None)
         elif frame_count(image) == 1 and "SharedFunctionalGroupsSequence" not in image:
             distance = round(float(np.linalg.norm(affine[:3, 2])), 6)
             image.SliceThickness = image.get("SliceThickness") or distance

@@ -7,7 +7,7 @@ from typing import BinaryIO
 
 from tumorboard.errors import ScanError
 from tumorboard.scans import limits
-from tumorboard.scans.failures import CUT_OFF
+from tumorboard.scans.failures import COPY_AGAIN, CUT_OFF
 from tumorboard.scans.formats import Decoded, itk
 
 _DATA_FIELD = b"ElementDataFile"
@@ -25,9 +25,9 @@ def read(path: Path, as_mask: bool) -> Decoded:
         fields = _read_fields(file)
         reader = itk.open_header(path, "MetaImageIO")
         compressed = fields.get("CompressedData", "").startswith(("T", "t", "1"))
-        if compressed:
-            stored = path.stat().st_size - file.tell()
-            limits.check_holds(int(fields.get("CompressedDataSize", 0)), stored)
+        stored = path.stat().st_size - file.tell()
+        if compressed and int(fields.get("CompressedDataSize", 0)) != stored:
+            raise ScanError(f"its data is not CompressedDataSize bytes long. {COPY_AGAIN}")
         itk.check_data(reader, file, compressed)
     has_spacing = "ElementSpacing" in fields or "ElementSize" in fields
     return itk.read(reader, has_spacing, has_position=has_spacing)

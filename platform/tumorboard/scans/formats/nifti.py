@@ -14,7 +14,6 @@ from tumorboard.scans.failures import CUT_OFF, silence
 from tumorboard.scans.formats import Decoded
 from tumorboard.scans.geometry import (
     LPS_TO_RAS,
-    align,
     is_invertible,
     known_spacing,
     placed_grid,
@@ -59,12 +58,9 @@ def read(path: Path, as_mask: bool) -> Decoded:
 
 
 def encode(mask: np.ndarray, grid: Grid) -> bytes:
-    """A gzipped mask on the grid of the scan's own file."""
+    """A gzipped mask on a volume's grid."""
     if isinstance(grid.header, nibabel.Nifti1Header):
-        image = _image_like(mask, grid, grid.header)
-    elif len(grid.shape) == 2:  # NRRD, MHA and DICOM all store the columns first
-        assert grid.slice_affine is not None
-        image = _new_image(mask.T[..., None], grid.slice_affine[:, [1, 0, 2, 3]], "mm")
+        image = _image_like(mask, grid.header)
     elif grid.affine is not None:
         image = _new_image(mask, grid.affine, "mm")
     else:  # where ITK's viewers put a volume that has no position
@@ -82,10 +78,7 @@ def _new_image(mask: np.ndarray, affine: np.ndarray, unit: str) -> nibabel.Nifti
     return image
 
 
-def _image_like(mask: np.ndarray, grid: Grid, source: nibabel.Nifti1Header) -> nibabel.Nifti1Image:
-    stored = _grid(source)
-    if len(grid.shape) == 2:
-        mask = mask.T if stored.affine is None else align(mask[None], grid, stored, "the scan")
+def _image_like(mask: np.ndarray, source: nibabel.Nifti1Header) -> nibabel.Nifti1Image:
     is_nifti2 = isinstance(source, nibabel.Nifti2Header)
     image_class = nibabel.Nifti2Image if is_nifti2 else nibabel.Nifti1Image
     image = image_class(mask.reshape(source.get_data_shape()[:3]), None)

@@ -1,7 +1,9 @@
 """PNG, JPEG and BMP."""
 
 import io
+from collections.abc import Callable
 from pathlib import Path
+from typing import BinaryIO
 
 import numpy as np
 from PIL import ExifTags, Image
@@ -9,15 +11,21 @@ from PIL.BmpImagePlugin import BmpImageFile
 from PIL.JpegImagePlugin import JpegImageFile
 from PIL.PngImagePlugin import PngImageFile
 
+from tumorboard.errors import ScanError
 from tumorboard.scans import limits
-from tumorboard.scans.failures import silence
+from tumorboard.scans.failures import CUT_OFF, silence
 from tumorboard.scans.formats import Decoded
 from tumorboard.scans.scan import Grid
 
 silence("PIL", "imagecodecs")
 
 # Not `Image.open`, which applies a size limit of its own and may pick any other decoder.
-_OPENERS = {b"\x89P": PngImageFile, b"\xff\xd8": JpegImageFile, b"BM": BmpImageFile}
+_OPENERS: dict[bytes, Callable[[BinaryIO], Image.Image]] = {
+    b"\x89P": PngImageFile,
+    b"\xff\xd8": JpegImageFile,
+    b"BM": BmpImageFile,
+}
+_END_OF_JPEG = b"\xff\xd9"
 _BMP_PIXELS_PER_BYTE = 128  # with run-length coding
 
 
@@ -25,6 +33,7 @@ def read(path: Path, as_mask: bool) -> Decoded:
     with path.open("rb") as file:
         image = _OPENERS[file.peek(2)[:2]](file)
         limits.check_slices(image.height, image.width)
+        limits.check_file(path)
         # The PNG class's own method would decode the pixels to look behind them.
         orientation = Image.Image.getexif(image).get(ExifTags.Base.Orientation, 1)
         if image.format == "PNG":
@@ -32,6 +41,9 @@ def read(path: Path, as_mask: bool) -> Decoded:
         else:
             ratio = limits.JPEG_PIXELS_PER_BYTE if image.format == "JPEG" else _BMP_PIXELS_PER_BYTE
             limits.check_holds(image.height * image.width, ratio * path.stat().st_size)
+            # An interrupted copy may be padded with zeros, which decode without complaint.
+            if image.format == "JPEG" and _END_OF_JPEG not in file.read():
+                raise ScanError(CUT_OFF)
             pixels = _pillow_pixels(image, as_mask)
     array = upright(np.moveaxis(np.atleast_3d(pixels), -1, 0), orientation)
     return Decoded(array, Grid(array.shape[1:]), colour=True)
@@ -60,8 +72,7 @@ def _png_pixels(path: Path, image: Image.Image, as_mask: bool) -> np.ndarray:
     """Pillow drops half the bits of 16-bit colour and pads missing rows; libpng does neither."""
     import imagecodecs
 
-    with path.open("rb") as file:
-        content = file.read(min(path.stat().st_size, limits.MAX_DECODED_BYTES))
+    content = path.read_bytes()
     bits_per_pixel = content[24] * len(image.getbands())
     promised = image.height * image.width * bits_per_pixel // 8
     limits.check_holds(promised, limits.DEFLATE_RATIO * len(content))

@@ -19,7 +19,7 @@ from tumorboard.scans.scan import Grid
 silence("tifffile")
 
 _MILLIMETRES = {"mm": 1.0, "cm": 10.0, "um": 0.001, "micron": 0.001}
-_BEST_RATIO = {
+_BEST_RATIO: dict[int, int] = {
     COMPRESSION.NONE: 1,
     COMPRESSION.PACKBITS: 64,
     COMPRESSION.ADOBE_DEFLATE: limits.DEFLATE_RATIO,
