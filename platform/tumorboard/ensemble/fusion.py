@@ -1,0 +1,37 @@
+"""Weighted fusion, and the simple weightings that the search is compared with."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from tumorboard.ensemble.evidence import Evidence
+
+_GREEDY_PICKS = 20
+
+
+def fuse(members: Sequence[np.ndarray], weights: np.ndarray) -> np.ndarray:
+    fused = np.zeros_like(members[0])
+    for member, weight in zip(members, weights.tolist(), strict=True):
+        if weight:
+            fused += weight * member
+    return fused
+
+
+def equal_weights(members: int) -> np.ndarray:
+    return np.full(members, 1 / members)
+
+
+def best_single(evidence: Evidence) -> np.ndarray:
+    alone = np.eye(evidence.members)
+    return alone[evidence.mean_losses(alone).argmin()]
+
+
+def greedy_selection(evidence: Evidence) -> np.ndarray:
+    """Forward selection with replacement (Caruana et al. 2004), stopped at its best point."""
+    alone = np.eye(evidence.members)
+    picks = np.zeros(evidence.members)
+    path = []
+    for count in range(1, _GREEDY_PICKS + 1):
+        picks = picks + alone[evidence.mean_losses((picks + alone) / count).argmin()]
+        path.append(picks / count)
+    return path[evidence.mean_losses(np.array(path)).argmin()]

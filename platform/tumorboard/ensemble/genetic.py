@@ -1,0 +1,71 @@
+"""The genetic search: populations of weightings, and migration between islands."""
+
+from collections.abc import Sequence
+from typing import Annotated
+
+import numpy as np
+from pydantic import Field
+
+from tumorboard.ensemble.evidence import Evidence
+from tumorboard.schema import Record
+
+_MIGRANTS = 2
+
+
+class SearchOptions(Record):
+    islands: Annotated[int, Field(ge=1, le=256)] = 3
+    rounds: Annotated[int, Field(ge=1, le=1000)] = 3
+    generations: Annotated[int, Field(ge=1, le=10_000)] = 8
+    """In each round."""
+    population: Annotated[int, Field(ge=8, le=1000)] = 16
+    loss: str | None = None
+
+
+def first_population(members: int, size: int, random: np.random.Generator) -> np.ndarray:
+    """Random weightings, with the plain mean and some single members among them."""
+    population = random.dirichlet(np.ones(members), size)
+    alone = random.permutation(np.eye(members))[: size // 4]
+    population[0], population[1 : 1 + len(alone)] = 1 / members, alone
+    return population
+
+
+def evolve(evidence: Evidence, population: np.ndarray, generations: int, seed: int) -> np.ndarray:
+    """The population some generations on, best first. Each individual sums to one."""
+    import pygad
+
+    random = np.random.default_rng(seed)
+
+    def mutate(offspring: np.ndarray, _: pygad.GA) -> np.ndarray:
+        # pygad's own mutation can leave the bounds.
+        spread = random.choice([0.01, 0.05, 0.2], (len(offspring), 1))
+        genes = (offspring + spread * random.normal(size=offspring.shape)).clip(1e-9)
+        return genes / genes.sum(1, keepdims=True)
+
+    search = pygad.GA(
+        initial_population=population,
+        num_generations=generations,
+        num_parents_mating=len(population) // 2,
+        fitness_func=lambda _, candidates, __: (-evidence.mean_losses(candidates)).tolist(),
+        fitness_batch_size=len(population),
+        parent_selection_type="tournament",
+        crossover_type="uniform",
+        mutation_type=mutate,
+        keep_elitism=2,
+        random_seed=seed,
+        suppress_warnings=True,
+    )
+    search.run()
+    return search.population[np.argsort(-search.last_generation_fitness, kind="stable")]
+
+
+def migrate(islands: Sequence[np.ndarray]) -> list[np.ndarray]:
+    """Round a ring, each island's best replace the next island's worst."""
+    return [
+        np.concatenate([population[:-_MIGRANTS], islands[number - 1][:_MIGRANTS]])
+        for number, population in enumerate(islands)
+    ]
+
+
+def champion(evidence: Evidence, islands: Sequence[np.ndarray]) -> np.ndarray:
+    leaders = np.array([population[0] for population in islands])
+    return leaders[evidence.mean_losses(leaders).argmin()]

@@ -1,0 +1,63 @@
+"""Out-of-sample cases, found by descriptor, with the loss that each member had on them."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import hnswlib
+import numpy as np
+from safetensors.numpy import load_file, save_file
+
+_SEARCH_BREADTH = 64
+
+
+@dataclass(frozen=True)
+class KnowledgeBase:
+    index: hnswlib.Index
+    centre: np.ndarray
+    scale: np.ndarray
+    losses: np.ndarray
+    """(cases, members)"""
+    patients: np.ndarray
+    """A pseudonym for each case's patient: a number that counts from zero."""
+
+    @classmethod
+    def build(
+        cls, descriptors: np.ndarray, losses: np.ndarray, patients: np.ndarray
+    ) -> "KnowledgeBase":
+        spread = descriptors.std(0)
+        centre, scale = descriptors.mean(0), spread + 0.05 * spread.mean() + np.float32(1e-6)
+        index = hnswlib.Index("l2", descriptors.shape[1])
+        index.init_index(len(descriptors), random_seed=0)
+        # On one thread, so that the same cases give the same graph.
+        index.add_items((descriptors - centre) / scale, num_threads=1)
+        index.set_ef(_SEARCH_BREADTH)
+        return cls(index, centre, scale, losses.astype(np.float32), patients.astype(np.int32))
+
+    @classmethod
+    def load(cls, index_file: Path, cases_file: Path) -> "KnowledgeBase":
+        arrays = load_file(cases_file)
+        index = hnswlib.Index("l2", len(arrays["centre"]))
+        index.load_index(str(index_file))
+        index.set_ef(_SEARCH_BREADTH)
+        return cls(index, **arrays)
+
+    def save(self, index_file: Path, cases_file: Path) -> None:
+        self.index.save_index(str(index_file))
+        names = ("centre", "scale", "losses", "patients")
+        save_file({name: np.ascontiguousarray(getattr(self, name)) for name in names}, cases_file)
+
+    def neighbours(
+        self, descriptor: np.ndarray, count: int, not_of_patient: int | None = None
+    ) -> np.ndarray:
+        """Up to `count` cases, nearest first."""
+        query = (descriptor - self.centre) / self.scale
+        allowed = None
+        if not_of_patient is not None:
+            allowed = lambda case: self.patients[case] != not_of_patient  # noqa: E731
+        count = min(count, len(self.patients))
+        while count:
+            try:
+                return self.index.knn_query(query, count, 1, allowed)[0][0].astype(np.int64)
+            except RuntimeError:  # hnswlib's answer when it reaches fewer cases than that
+                count //= 2
+        return np.empty(0, np.int64)

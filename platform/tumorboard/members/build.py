@@ -1,0 +1,53 @@
+"""From a member's description to a network that fits its slot."""
+
+from dataclasses import replace
+
+import torch
+
+from tumorboard.errors import TumorboardError
+from tumorboard.members.adapters import Padded, Resized, SliceWise
+from tumorboard.members.registry import Built, find_family
+from tumorboard.members.spec import MemberSpec, Slot
+
+
+def build_member(spec: MemberSpec, slot: Slot, seed: int) -> Built:
+    """Build the network and try it once, so that a misfit shows before any training."""
+    try:
+        with torch.random.fork_rng(devices=[]):
+            torch.manual_seed(seed)
+            built = _fitted(spec, slot)
+        with torch.no_grad():
+            shape = tuple(built.network.eval()(torch.zeros(1, slot.channels, *slot.shape)).shape)
+    except TumorboardError:
+        raise
+    except Exception as error:
+        raise TumorboardError(
+            f"Model '{spec.model}' does not work on input of shape {(slot.channels, *slot.shape)}: "
+            f"{error}. Check its options and size."
+        ) from error
+    wanted = (1, slot.outputs, *(slot.shape if slot.dense else ()))
+    if shape != wanted:
+        raise TumorboardError(
+            f"Model '{spec.model}' gives output of shape {shape} where the task needs {wanted}."
+        )
+    return built
+
+
+def _fitted(spec: MemberSpec, slot: Slot) -> Built:
+    family, name = find_family(spec)
+    by_slice = family.flat and len(slot.shape) == 3
+    shape, channels = slot.shape, slot.channels
+    if by_slice:
+        shape = tuple(side for axis, side in enumerate(shape) if axis != slot.slice_axis)
+        channels *= 2 * spec.context + 1
+    seen = tuple(max(1, side * spec.size // max(shape)) for side in shape) if spec.size else shape
+    built = family.build(name, spec, replace(slot, channels=channels, shape=seen))
+    network = built.network
+    if any(side % built.multiple for side in seen):
+        network = Padded(network, seen, built.multiple, slot.dense)
+    if seen != shape:
+        network = Resized(network, seen, slot.dense)
+    if by_slice:
+        depth = slot.shape[slot.slice_axis]
+        network = SliceWise(network, slot.slice_axis, depth, spec.context, slot.dense)
+    return replace(built, network=network)

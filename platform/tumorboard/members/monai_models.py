@@ -1,0 +1,109 @@
+"""MONAI's networks, in 2D or 3D: `monai/SegResNet`. `options` override the sizes given here."""
+
+from collections.abc import Callable
+from typing import Any
+
+from monai.networks import nets
+
+from tumorboard.errors import TumorboardError, did_you_mean
+from tumorboard.members.registry import Built, Family
+from tumorboard.members.spec import MemberSpec, Slot
+
+Factory = Callable[[Slot, dict[str, Any]], Built]
+MODELS: dict[str, tuple[Factory, bool]] = {}
+
+
+def _register(name: str, dense: bool = True) -> Callable[[Factory], Factory]:
+    def add(factory: Factory) -> Factory:
+        MODELS[name] = (factory, dense)
+        return factory
+
+    return add
+
+
+def _ends(slot: Slot) -> dict[str, Any]:
+    return {
+        "spatial_dims": len(slot.shape),
+        "in_channels": slot.channels,
+        "out_channels": slot.outputs,
+    }
+
+
+@_register("UNet")
+def _unet(slot: Slot, options: dict[str, Any]) -> Built:
+    widths = options.get("channels", (16, 32, 64, 96))
+    halvings = len(widths) - 1
+    sizes = {"channels": widths, "strides": (2,) * halvings, "num_res_units": 2, "norm": "batch"}
+    return Built(nets.UNet(**_ends(slot), **sizes | options), 2**halvings)
+
+
+@_register("SegResNet")
+def _segresnet(slot: Slot, options: dict[str, Any]) -> Built:
+    sizes = {"init_filters": 16, "blocks_down": (1, 2, 2, 2), "norm": "batch"} | options
+    network = nets.SegResNet(**_ends(slot), **sizes)
+    return Built(network, 2 ** (len(network.blocks_down) - 1))
+
+
+@_register("DynUNet")
+def _dynunet(slot: Slot, options: dict[str, Any]) -> Built:
+    widths = options.get("filters", (16, 32, 64, 96))
+    halvings = len(widths) - 1
+    sizes = {
+        "filters": widths,
+        "kernel_size": [3] * len(widths),
+        "strides": [1] + [2] * halvings,
+        "upsample_kernel_size": [2] * halvings,
+        "norm_name": "batch",
+    }
+    return Built(nets.DynUNet(**_ends(slot), **sizes | options), 2**halvings)
+
+
+@_register("SwinUNETR")
+def _swinunetr(slot: Slot, options: dict[str, Any]) -> Built:
+    # Batch norm: instance norm fails on the single voxel that a small window shrinks to.
+    sizes = {"feature_size": 24, "norm_name": "batch"}
+    return Built(nets.SwinUNETR(**_ends(slot), **sizes | options), 32)
+
+
+@_register("ResNet", dense=False)
+def _resnet(slot: Slot, options: dict[str, Any]) -> Built:
+    sizes = {
+        "block": "basic",
+        "layers": [1, 1, 1, 1],
+        "block_inplanes": [16, 32, 64, 128],
+        "conv1_t_size": 3,
+        "conv1_t_stride": 2,
+    }
+    return Built(
+        nets.ResNet(
+            spatial_dims=len(slot.shape),
+            n_input_channels=slot.channels,
+            num_classes=slot.outputs,
+            **sizes | options,
+        )
+    )
+
+
+@_register("DenseNet121", dense=False)
+def _densenet(slot: Slot, options: dict[str, Any]) -> Built:
+    return Built(nets.DenseNet121(**_ends(slot), **options), 32)
+
+
+class Monai(Family):
+    def check(self, name: str, spec: MemberSpec) -> None:
+        if name not in MODELS:
+            nearest = did_you_mean(spec.model, [f"monai/{known}" for known in MODELS])
+            raise TumorboardError(f"There is no MONAI member '{name}'. {nearest}")
+        if spec.pretrained:
+            raise TumorboardError(
+                f"Model '{spec.model}' has no pretrained weights. Remove `pretrained: true`."
+            )
+
+    def is_dense(self, name: str) -> bool:
+        return MODELS[name][1]
+
+    def build(self, name: str, spec: MemberSpec, slot: Slot) -> Built:
+        return MODELS[name][0](slot, spec.options)
+
+
+family = Monai()

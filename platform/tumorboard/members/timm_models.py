@@ -1,0 +1,41 @@
+"""Any timm model, as a classifier: `timm/efficientnet_b0`."""
+
+from functools import partial
+
+import timm
+
+from tumorboard.members.adapters import Resized
+from tumorboard.members.hub import check_timm_name, downloading, timm_weights
+from tumorboard.members.registry import Built, Family
+from tumorboard.members.spec import MemberSpec, Slot
+
+
+class Timm(Family):
+    flat = True
+
+    def check(self, name: str, spec: MemberSpec) -> None:
+        check_timm_name(name, "timm/")
+
+    def is_dense(self, name: str) -> bool:
+        return False
+
+    def build(self, name: str, spec: MemberSpec, slot: Slot) -> Built:
+        create = partial(
+            timm.create_model, name, in_chans=slot.channels, num_classes=slot.outputs, **spec.options
+        )
+        # Built bare first, so that a wrong option is not reported as a failed download.
+        network = create(pretrained=False)
+        weights, licence = timm_weights(name) if spec.pretrained is not False else (None, None)
+        if weights:
+            with downloading(weights):
+                network = create(pretrained=True)
+        # timm scales a new head by its fan-out, which with few classes gives huge first logits.
+        for parameter in getattr(network.get_classifier(), "parameters", list)():
+            parameter.data *= 0.01
+        settings = network.pretrained_cfg
+        if settings.get("fixed_input_size") and "img_size" not in spec.options:
+            network = Resized(network, tuple(settings["input_size"][1:]), dense=False)
+        return Built(network, weights=weights, licence=licence)
+
+
+family = Timm()

@@ -1,0 +1,113 @@
+"""Joining the user's Ray cluster, or starting a private one that ends with the command."""
+
+import logging
+import os
+import secrets
+import site
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import psutil
+import ray
+from ray._private import ray_constants
+
+from tumorboard.errors import TumorboardError
+from tumorboard.planning.hardware import Hardware
+from tumorboard.workers import usable_cores
+
+# Ray keeps the first token that a process uses.
+_TOKEN = secrets.token_hex(32)
+_OBJECT_STORE_BYTES = 2 * 2**30
+
+
+@contextmanager
+def environment(variables: Mapping[str, str]) -> Iterator[None]:
+    before = {name: os.environ.get(name) for name in variables}
+    os.environ.update(variables)
+    try:
+        yield
+    finally:
+        for name, value in before.items():
+            if value is None:
+                os.environ.pop(name, None)
+            else:
+                os.environ[name] = value
+
+
+@contextmanager
+def ray_session() -> Iterator[None]:
+    """Use the Ray that this process has joined, or the one at RAY_ADDRESS, or else a private one."""
+    if ray.is_initialized():
+        yield
+    elif (address := os.environ.get("RAY_ADDRESS", "local")) in ("", "local"):
+        with _private_ray():
+            yield
+    else:
+        try:
+            ray.init(address, log_to_driver=False, logging_level=logging.ERROR)
+        except (ConnectionError, ValueError, ray.exceptions.RayError) as error:
+            raise TumorboardError(
+                f"Cannot join the Ray cluster at RAY_ADDRESS={address}: {error} "
+                "Unset RAY_ADDRESS to run on this machine."
+            ) from error
+        try:
+            yield
+        finally:
+            ray.shutdown()
+
+
+@contextmanager
+def _private_ray() -> Iterator[None]:
+    private = {
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # loopback only, on Linux too
+        "RAY_USAGE_STATS_ENABLED": "0",
+        "RAY_AUTH_TOKEN": os.environ.get("RAY_AUTH_TOKEN", _TOKEN),
+    }
+    was_open, ray_constants.ENABLE_RAY_CLUSTER = ray_constants.ENABLE_RAY_CLUSTER, False
+    others = set(psutil.Process().children())
+    started: set[psutil.Process] | None = None
+    # Directly under /tmp, because the paths of Ray's sockets must be short.
+    folder = tempfile.TemporaryDirectory(prefix="tb-", dir="/tmp", ignore_cleanup_errors=True)
+    with folder as home, environment(private):
+        # Unless its home has this file, Ray asks the cloud metadata addresses where it runs.
+        Path(home, "ray_bootstrap_config.yaml").write_text("{}")
+        try:
+            with environment({"HOME": home, "PYTHONUSERBASE": site.getuserbase()}):
+                ray.init(
+                    "local",
+                    num_cpus=min(usable_cores(), ray._private.utils.get_num_cpus()),
+                    object_store_memory=min(_OBJECT_STORE_BYTES, psutil.virtual_memory().total // 8),
+                    include_dashboard=False,
+                    log_to_driver=False,
+                    logging_level=logging.ERROR,
+                    _temp_dir=home,
+                )
+            started = set(psutil.Process().children()) - others
+            yield
+        finally:
+            _shut_down(started or set(psutil.Process().children()) - others)
+            ray_constants.ENABLE_RAY_CLUSTER = was_open
+
+
+def _shut_down(roots: set[psutil.Process]) -> None:
+    processes = set(roots)
+    for root in roots:
+        with suppress(psutil.Error):
+            processes.update(root.children(recursive=True))
+    try:
+        ray.shutdown()
+    finally:
+        for process in processes:
+            with suppress(psutil.Error):
+                process.kill()
+
+
+def cluster_hardware() -> Hardware:
+    nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
+    gpus = int(sum(node.get("GPU", 0) for node in nodes))
+    cpus = [int(node.get("CPU", 0)) for node in nodes if node.get("GPU" if gpus else "CPU", 0) >= 1]
+    if not cpus or not min(cpus):
+        raise TumorboardError("The Ray cluster has no worker with a CPU. Add a node that has one.")
+    return Hardware(sum(cpus), gpus, min(cpus))

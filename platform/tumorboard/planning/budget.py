@@ -1,0 +1,47 @@
+"""Dividing the time limit among the stages of a run. Times are `time.monotonic()`."""
+
+import math
+import time
+from dataclasses import dataclass
+
+from tumorboard.errors import TumorboardError
+from tumorboard.job import Job
+from tumorboard.planning.hardware import Hardware
+
+DEFAULT_SECONDS = 15 * 60
+_SEARCH_SECONDS = 9
+_CLOSING_SECONDS = 4
+_LEAST_TRAINING_SECONDS = 12
+
+
+@dataclass(frozen=True)
+class Budget:
+    started: float
+    seconds: float | None
+
+    @classmethod
+    def of(cls, job: Job, started: float) -> "Budget":
+        """A job whose members all say how long to train has no limit unless it sets one."""
+        counted = job.members and all(member.steps or member.epochs for member in job.members)
+        return cls(started, job.time_limit or (None if counted else DEFAULT_SECONDS))
+
+    def core_seconds_each(self, hardware: Hardware, members: int) -> float:
+        return (self.seconds or DEFAULT_SECONDS) * hardware.cpus / members
+
+    def search_deadline(self, assessment_seconds: float) -> float | None:
+        """When to start no further round, so that testing and publishing still fit."""
+        if self.seconds is None:
+            return None
+        return self.started + self.seconds - _CLOSING_SECONDS - assessment_seconds / 2
+
+    def training_deadline(self, assessment_seconds: float) -> float | None:
+        if self.seconds is None:
+            return None
+        after = _SEARCH_SECONDS + _CLOSING_SECONDS + assessment_seconds
+        needed = time.monotonic() - self.started + _LEAST_TRAINING_SECONDS + after
+        if needed > self.seconds:
+            raise TumorboardError(
+                f"A time limit of {self.seconds:.0f} s leaves no time to train on this data and "
+                f"hardware. Give --time-limit {math.ceil(1.5 * needed / 60)}m or more."
+            )
+        return self.started + self.seconds - after

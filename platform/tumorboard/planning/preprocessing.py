@@ -1,0 +1,106 @@
+"""Choosing resolution, window and intensity handling from the training cases alone."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from tumorboard.datasets.audit import Audit
+from tumorboard.datasets.audited import AuditedCase
+from tumorboard.errors import TumorboardError
+from tumorboard.planning.hardware import Hardware
+from tumorboard.preprocess.intensity import thinned
+from tumorboard.preprocess.preprocessing import Preprocessing
+from tumorboard.scans import read_scan
+from tumorboard.tasks import Task
+from tumorboard.training.options import PreprocessOptions
+
+_AIR_IN_HOUNSFIELD = -500
+_CASES_FOR_CT_WINDOW = 8
+
+
+def choose_preprocessing(
+    audit: Audit,
+    task: Task,
+    training: Sequence[AuditedCase],
+    options: PreprocessOptions,
+    hardware: Hardware,
+    core_seconds: float,
+) -> Preprocessing:
+    """`core_seconds` is the processor time that each member can expect."""
+    spacing = None
+    if audit.dimensions == 2:
+        window: tuple[int, ...] = (_picture_side(training, hardware, core_seconds),) * 2
+    elif task.dense:
+        spacing = options.spacing or _spacing(training, 40e6 if hardware.gpus else 4e6)
+        window = _window(_sizes_in_mm(training, spacing) / spacing, 128 if hardware.gpus else 72)
+    else:
+        sizes = _sizes_in_mm(training, (1, 1, 1))
+        window = _window(sizes / sizes.max() * max(max(one.extent) for one in training), 64)
+    if isinstance(options.size, int):
+        window = (options.size,) * audit.dimensions
+    elif options.size:
+        if len(options.size) != audit.dimensions:
+            raise TumorboardError(
+                f"preprocess.size has {len(options.size)} sides; the scans have {audit.dimensions}."
+            )
+        window = options.size
+    is_ct = np.mean([_looks_like_ct(one) for one in training]) > 0.5
+    return Preprocessing(
+        channels=audit.channels,
+        window=window,
+        spacing=spacing,
+        crop=options.crop is not False,
+        ct_window=options.ct_window or (_ct_window(audit, task, training) if is_ct else None),
+    )
+
+
+def _picture_side(training: Sequence[AuditedCase], hardware: Hardware, core_seconds: float) -> int:
+    per_case = core_seconds / len(training)
+    affordable = 256 if hardware.gpus else 224 if per_case > 3 else 160 if per_case > 0.8 else 128
+    own = np.median([max(one.shape) for one in training])
+    return min(affordable, max(64, 32 * math.ceil(own / 32)))
+
+
+def _sizes_in_mm(training: Sequence[AuditedCase], unknown: Sequence[float]) -> np.ndarray:
+    return np.array([np.multiply(one.extent, one.spacing or unknown) for one in training], float)
+
+
+def _spacing(training: Sequence[AuditedCase], most_voxels: float) -> tuple[float, ...]:
+    """The median spacing, with its finest axes coarsened until a typical scan is affordable."""
+    spacing = np.median([one.spacing for one in training if one.spacing] or [(1, 1, 1)], 0)
+    size = np.median(_sizes_in_mm(training, spacing.tolist()), 0)
+    while np.prod(size / spacing) > most_voxels:
+        spacing = np.maximum(spacing, spacing.min() * 1.05)
+    return tuple(spacing.round(4).clip(1e-4).tolist())
+
+
+def _window(sizes: np.ndarray, cube_side: int) -> tuple[int, ...]:
+    """Holds most scans whole, or else is trimmed on its longest sides to the size of the cube."""
+    sides = np.maximum(16, 8 * np.ceil(np.quantile(sizes, 0.9, 0) / 8)).astype(int)
+    while sides.prod() > cube_side**3:
+        sides[sides.argmax()] -= 8
+    return tuple(sides.tolist())
+
+
+def _looks_like_ct(case: AuditedCase) -> bool:
+    if case.modality:
+        return case.modality == "CT"
+    lowest, highest = case.intensity_range
+    return -4000 < lowest < -900 and highest > 0
+
+
+def _ct_window(audit: Audit, task: Task, training: Sequence[AuditedCase]) -> tuple[float, float]:
+    """The Hounsfield range of the labelled voxels, or of the body, widened to keep context."""
+    values = []
+    for audited in training[:: math.ceil(len(training) / _CASES_FOR_CT_WINDOW)]:
+        scan = read_scan(audited.case.source)
+        image = audit.channels.bind(scan)[0]
+        chosen = task.truth(audited.case, scan, audit).any(0) if task.dense else None
+        if chosen is None or not chosen.any():
+            chosen = image > min(_AIR_IN_HOUNSFIELD, image.mean())
+        values.append(thinned(image[chosen]))
+    share = 0.005 if task.dense else 0.1
+    low, high = np.quantile(np.concatenate(values), [share, 1 - share]).tolist()
+    margin = max(20.0, 0.25 * (high - low))
+    return round(low - margin, 1), round(high + margin, 1)

@@ -1,0 +1,175 @@
+"""A mask for each scan. Each region has its own probability, so regions may nest."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, Literal, Self
+
+import numpy as np
+
+from tumorboard.datasets.mask_scheme import MaskScheme
+from tumorboard.errors import TumorboardError
+from tumorboard.preprocess.preprocessing import Placement
+from tumorboard.scans import Lesions, measure_lesions, read_mask
+from tumorboard.scans.scan import Grid, Scan
+from tumorboard.tasks.task import Findings, Scores, Task
+
+if TYPE_CHECKING:
+    import torch
+
+    from tumorboard.datasets.audit import Audit
+    from tumorboard.datasets.case import Case
+
+
+class Segmentation(Task):
+    dense = True
+    headline = "dice_per_patient"
+    search_losses = ("brier",)
+    needs = "masks"
+
+    name: Literal["segment"] = "segment"
+    scheme: MaskScheme
+
+    @classmethod
+    def learnable(cls, audit: "Audit", training: Sequence["Case"]) -> Self | None:
+        if audit.mask_scheme and any(case.mask for case in training):
+            return cls(scheme=audit.mask_scheme)
+        return None
+
+    @property
+    def outputs(self) -> tuple[str, ...]:
+        return tuple(self.scheme.regions)
+
+    @property
+    def columns(self) -> list[str]:
+        measures = [f"{region}_{name}" for region in self.outputs for name in Lesions.model_fields]
+        return ["mask", "dicom_seg", *measures]
+
+    def has_truth(self, case: "Case") -> bool:
+        return case.mask is not None
+
+    def truth(self, case: "Case", scan: Scan, audit: "Audit") -> np.ndarray:
+        assert case.mask and audit.mask_scheme
+        labels = audit.mask_scheme.encode(read_mask(case.mask, scan), case.name)
+        return _regions_of(labels, self._values_in(audit.mask_scheme))
+
+    def to_prepared(self, values: np.ndarray, placement: Placement) -> np.ndarray:
+        return placement.apply(values)
+
+    def to_scan(self, values: np.ndarray, placement: Placement) -> np.ndarray:
+        return placement.undo(values)
+
+    def default_models(self, dimensions: int) -> list[dict[str, Any]]:
+        if dimensions == 3:
+            return [
+                {"model": "monai/UNet"},
+                {"model": "smp/Unet", "encoder": "tu-mobilenetv2_100"},
+                {"model": "monai/DynUNet"},
+                {"model": "monai/SegResNet"},
+            ]
+        encoders = ["mobilenetv2_100", "resnet18", "efficientnet_b0", "mobilenetv3_large_100"]
+        return [{"model": "smp/Unet", "encoder": f"tu-{encoder}"} for encoder in encoders]
+
+    def sampling_weights(self, amounts: np.ndarray) -> np.ndarray:
+        """Scans with a lesion make up at least two thirds of those drawn."""
+        has_lesion = amounts.any(1)
+        ratio = 2 * (~has_lesion).sum() / max(1, has_lesion.sum())
+        return np.where(has_lesion, max(1.0, ratio), 1.0)
+
+    def loss(self, logits: "torch.Tensor", targets: "torch.Tensor") -> "torch.Tensor":
+        from torch.nn.functional import binary_cross_entropy_with_logits
+
+        # Dice over the whole batch stays defined when a scan has no lesion.
+        axes = (0, *range(2, logits.ndim))
+        probabilities = logits.sigmoid()
+        overlap, total = (probabilities * targets).sum(axes), (probabilities + targets).sum(axes)
+        dice = (2 * overlap + 1) / (total + 1)
+        return binary_cross_entropy_with_logits(logits, targets) + 1 - dice.mean()
+
+    def activate(self, logits: np.ndarray) -> np.ndarray:
+        return 0.5 + 0.5 * np.tanh(0.5 * logits)
+
+    def findings(self, probabilities: np.ndarray, grid: Grid) -> dict[str, Any]:
+        mask = self._decode(probabilities)
+        regions = _regions_of(mask, [*self.scheme.regions.values()])
+        return {
+            "mask": mask,
+            "mask_labels": self.scheme.labels,
+            "lesions": {
+                name: measure_lesions(region, grid).model_dump()
+                for name, region in zip(self.outputs, regions, strict=True)
+            },
+        }
+
+    def pool(self, scans: Sequence[Findings]) -> dict[str, Any]:
+        return {}
+
+    def tally(self, probabilities: np.ndarray, truth: np.ndarray) -> np.ndarray:
+        """For each region: the voxels in both masks, in the predicted one and in the true one."""
+        predicted = _regions_of(self._decode(probabilities), [*self.scheme.regions.values()])
+        return np.array(
+            [
+                [np.count_nonzero(voxels) for voxels in (found & real, found, real)]
+                for found, real in zip(predicted, truth, strict=True)
+            ]
+        )
+
+    def scores(self, tallies: np.ndarray, patients: np.ndarray) -> Scores:
+        _, patient_of_case = np.unique(patients, return_inverse=True)
+        by_patient = np.zeros((patient_of_case.max() + 1, *tallies.shape[1:]), np.int64)
+        np.add.at(by_patient, patient_of_case, tallies)
+        by_region = _mean_dice(by_patient)
+        found, real = tallies[:, :, 1].any(1), tallies[:, :, 2].any(1)
+        return {
+            "dice_per_patient": _mean(by_region),
+            "dice_per_case": _mean(_mean_dice(tallies)),
+            "dice_per_patient_by_region": dict(zip(self.outputs, by_region, strict=True)),
+            "cases_rightly_empty": int((~found & ~real).sum()),
+            "cases_with_false_lesion": int((found & ~real).sum()),
+            "cases_with_missed_lesion": int((~found & real).sum()),
+        }
+
+    def _decode(self, probabilities: np.ndarray) -> np.ndarray:
+        regions = [set(values) for values in self.scheme.regions.values()]
+        mask = np.zeros(probabilities.shape[1:], np.uint8)
+        if self.scheme.nested:
+            for outer, inner, chance in zip(
+                regions, [*regions[1:], set()], probabilities, strict=True
+            ):
+                mask[chance > 0.5] = min(outer - inner)
+        else:
+            # Summed, so that no gap opens where two labels meet and share the probability.
+            inside = probabilities.sum(0) > 0.5
+            values = np.array([min(region) for region in regions], np.uint8)
+            mask[inside] = values[probabilities[:, inside].argmax(0)]
+        return mask
+
+    def _values_in(self, scheme: MaskScheme) -> list[tuple[int, ...]]:
+        """The label values that make up each of this task's regions in a data set's scheme."""
+        if set(self.outputs) <= set(scheme.regions):
+            return [scheme.regions[name] for name in self.outputs]
+        if not (scheme.nested or self.scheme.nested):
+            if len(scheme.regions) == len(self.outputs) == 1:
+                return [*scheme.regions.values()]
+            if set(scheme.labels) == set(self.scheme.labels):
+                return [*self.scheme.regions.values()]
+        raise TumorboardError(
+            f"The masks hold {', '.join(scheme.regions)}, and the model finds "
+            f"{', '.join(self.outputs)}. Use masks with the model's labels, or name their scheme "
+            "with --set reading.label_scheme=NAME."
+        )
+
+
+def _regions_of(labels: np.ndarray, regions: Sequence[tuple[int, ...]]) -> np.ndarray:
+    return np.stack([np.logical_or.reduce([labels == v for v in values]) for values in regions])
+
+
+def _mean_dice(tallies: np.ndarray) -> list[float | None]:
+    """For each region, over the rows where either mask has it."""
+    return [
+        _mean([2 * both / (found + real) for both, found, real in region.tolist() if found + real])
+        for region in tallies.swapaxes(0, 1)
+    ]
+
+
+def _mean(values: Sequence[float | None]) -> float | None:
+    known = [value for value in values if value is not None]
+    return sum(known) / len(known) if known else None

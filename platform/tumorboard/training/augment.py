@@ -1,0 +1,55 @@
+"""Random changes to whole batches, on the device that trains."""
+
+import math
+
+import torch
+from torch.nn import functional
+
+from tumorboard.training.options import Augmentation
+
+
+def augment(
+    images: torch.Tensor,
+    targets: torch.Tensor,
+    amounts: Augmentation,
+    spacing: tuple[float, ...] | None,
+    random: torch.Generator,
+) -> tuple[torch.Tensor, torch.Tensor]:
+    """Targets with spatial axes move with their images. Both tensors may be changed in place."""
+    count, channels = images.shape[:2]
+
+    def within(limit: float, *shape: int) -> torch.Tensor:
+        return (torch.rand(count, *shape, generator=random) * 2 - 1) * limit
+
+    dimensions = images.ndim - 2
+    spin = within(math.radians(amounts.rotation), dimensions, dimensions).triu(1)
+    shear = within(math.tan(math.radians(amounts.shear)), dimensions, dimensions).triu(1)
+    matrix = torch.matrix_exp(spin - spin.mT) @ (torch.eye(dimensions) + shear)
+    matrix *= within(math.log1p(amounts.zoom), 1, 1).exp()
+    # The grid runs from -1 to 1 on every axis, last axis first; rotations must be true in space.
+    extent = (torch.tensor(images.shape[2:]) * torch.tensor(spacing or 1.0)).flip(0)
+    matrix = matrix * extent / extent[:, None]
+    affine = torch.cat([matrix, within(2 * amounts.shift, dimensions, 1)], 2)
+
+    dense = targets.ndim == images.ndim
+    moving = torch.cat([images, targets], 1) if dense else images
+    # Warping a volume costs about as much as a light network's step, so half are left as they are.
+    warped = count if dimensions == 2 else (count + 1) // 2
+    grid = functional.affine_grid(
+        affine[:warped].to(images.device), [warped, *moving.shape[1:]], align_corners=False
+    )
+    moving[:warped] = functional.grid_sample(moving[:warped], grid, align_corners=False)
+    if amounts.flip:
+        mirrored = (within(1) > 0).to(images.device)
+        moving[mirrored] = moving[mirrored].flip(2 + left_right_axis(dimensions))
+
+    each_channel = (channels, *[1] * dimensions)
+    gamma = within(amounts.intensity, *each_channel).exp().to(images.device)
+    gain = within(amounts.intensity / 2, *each_channel).exp().to(images.device)
+    images = moving[:, :channels].clamp_min(1e-6).log_().mul_(gamma).exp_().mul_(gain)
+    return images, moving[:, channels:] if dense else targets
+
+
+def left_right_axis(dimensions: int) -> int:
+    """A picture's columns, and a canonical volume's first axis."""
+    return 1 if dimensions == 2 else 0

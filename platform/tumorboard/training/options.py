@@ -1,0 +1,38 @@
+"""The job file's settings for preprocessing and augmentation."""
+
+from typing import Annotated, Self
+
+from pydantic import Field, PositiveFloat, model_validator
+
+from tumorboard.members.spec import Side
+from tumorboard.schema import Record
+
+Degrees = Annotated[float, Field(ge=0, le=180)]
+Share = Annotated[float, Field(ge=0, le=1)]
+
+
+class Augmentation(Record):
+    """The largest random change of each kind."""
+
+    rotation: Degrees = 15
+    shear: Annotated[float, Field(ge=0, le=45)] = 5
+    shift: Share = 0.06
+    zoom: Share = 0.15
+    intensity: Share = 0.25
+    flip: bool | None = None
+    """Left to right. With None, unless the labels depend on the side."""
+
+
+class PreprocessOptions(Record):
+    """What is None is chosen from the training data and the hardware."""
+
+    size: Side | tuple[Side, ...] | None = None
+    spacing: tuple[PositiveFloat, PositiveFloat, PositiveFloat] | None = None
+    ct_window: tuple[float, float] | None = None
+    crop: bool | None = None
+
+    @model_validator(mode="after")
+    def _window_rises(self) -> Self:
+        if self.ct_window and self.ct_window[0] >= self.ct_window[1]:
+            raise ValueError("ct_window must be [low, high]")
+        return self

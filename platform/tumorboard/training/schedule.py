@@ -1,0 +1,72 @@
+"""The learning rate, and the turning of a time budget into a step count."""
+
+import time
+from collections import deque
+from collections.abc import Callable, Iterator
+
+_WARM_UP_STEPS = 20
+_HOLD_PARTS = 3
+_PLANNED_SHARE = 0.97
+_SLACK = 0.8
+
+
+class Schedule:
+    """Warms up, holds for the first third of the steps, then falls in a line to zero.
+
+    The rate during the hold does not depend on the step count, so the count can be fixed when the
+    hold ends, from the speed seen by then. A later run that is given that count has the same rate
+    at every step. After that the clock is only a backstop, and `hurried` says if it was needed.
+    """
+
+    def __init__(
+        self,
+        steps: int | None,
+        most_steps: int,
+        seconds: float | None,
+        clock: Callable[[], float] = time.monotonic,
+    ) -> None:
+        self._planned = steps or most_steps
+        self._fixed = steps is not None
+        self._clock = clock
+        self._deadline = float("inf") if seconds is None else clock() + seconds
+        self.steps_done = 0
+        self.progress = 0.0
+        self.hurried = False
+
+    def __iter__(self) -> Iterator[float]:
+        """Each step's share of the full learning rate."""
+        recent: deque[float] = deque(maxlen=200)
+        started = self._clock()
+        while self.steps_done < self._planned // _HOLD_PARTS:
+            now = self._clock()
+            # The first steps pay for warming caches, and say little about the rest.
+            if self.steps_done >= 2:
+                recent.append(now)
+            pace = (now - recent[0]) / (len(recent) - 1) if len(recent) > 1 else 0.0
+            falling_time = (_HOLD_PARTS - 1) * self.steps_done * pace
+            if falling_time >= _PLANNED_SHARE * (self._deadline - now) and self.steps_done:
+                self.hurried = self._fixed
+                self._planned = _HOLD_PARTS * self.steps_done
+                break
+            self.progress = max(
+                self.steps_done / self._planned, (now - started) / (self._deadline - started)
+            )
+            yield self._step(1.0)
+        yield from self._fall()
+
+    def _fall(self) -> Iterator[float]:
+        steps, seconds = self._planned - self.steps_done, self._deadline - self._clock()
+        for steps_left in range(steps, 0, -1):
+            share = steps_left / steps
+            if seconds != float("inf"):
+                by_clock = max(0, self._deadline - self._clock()) / max(1e-9, _SLACK * seconds)
+                self.hurried |= by_clock < share
+                share = min(share, by_clock)
+            if share <= 0 and self.steps_done:
+                return
+            self.progress = max(self.progress, 1 - share * (1 - 1 / _HOLD_PARTS))
+            yield self._step(share)
+
+    def _step(self, share: float) -> float:
+        self.steps_done += 1
+        return share * min(1, self.steps_done / _WARM_UP_STEPS)
