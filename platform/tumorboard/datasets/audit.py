@@ -44,6 +44,11 @@ def audit_data(
     skipped = _count_skipped(tree, collected)
     if options.patient_pattern is not None:
         _take_patients_from_paths(collected, tree, options.patient_pattern)
+    elif layout == "mask-files" and any(c.label and not c.patient for c in collected.cases):
+        collected.notes.append(
+            "The folders are taken as classes. If they are patients, say so with "
+            "--set 'reading.patient_pattern=([^/]+)/'."
+        )
 
     found, problems = inspect_cases(_uniquely_named(collected.cases), tree.name_of, progress)
     problems += collected.problems
@@ -144,13 +149,16 @@ def _audited(found: Inspected, group: int, leaked: bool, spellings: dict[str, st
 
 def _duplicates(copies: list[Inspected], spellings: dict[str, str]) -> Duplicates:
     masked = {(each.pixel_digest, each.mask_digest) for each in copies if each.mask_digest}
-    emptiness = {each.mask_values.empty for each in copies if each.mask_values is not None}
+    # Masks can be compared pixel by pixel only between exact copies.
+    masks_differ = len(masked) > len({pixels for pixels, _ in masked})
+    # Within one patient, near copies may be adjacent slices, between which a lesion can end.
+    if copies[0].case.patient is None or len({each.case.patient for each in copies}) > 1:
+        masks_differ |= len({each.mask_values.empty for each in copies if each.mask_values}) > 1
     return Duplicates(
         cases=tuple(each.case.name for each in copies),
         exact=len({each.pixel_digest for each in copies}) == 1,
         labels=tuple(sorted({spellings[each.case.label] for each in copies if each.case.label})),
-        # Masks can be compared pixel by pixel only between exact copies.
-        masks_differ=len(emptiness) > 1 or len(masked) > len({pixels for pixels, _ in masked}),
+        masks_differ=masks_differ,
     )
 
 

@@ -18,7 +18,7 @@ _PRECEDENCE: tuple[SplitPart, ...] = ("train", "validation", "test")
 def read_split_file(path: Path, cases: Sequence[Case]) -> tuple[dict[str, SplitPart], list[str]]:
     """The part of each case by name, and notes on whatever did not match."""
     table = read_table(path, _is_header, "'split', and 'case' or 'patient'")
-    names = {case.name for case in cases}
+    names = {case.name.rstrip(): case.name for case in cases}  # Cells are read stripped.
     names_of_patient: dict[str, list[str]] = defaultdict(list)
     for case in cases:
         if case.patient is not None:
@@ -31,8 +31,8 @@ def read_split_file(path: Path, cases: Sequence[Case]) -> tuple[dict[str, SplitP
         name = row["image"] or row["case"]
         if not name:
             matches = names_of_patient.get(row["patient"], [])
-        elif known := names & {name} or names & {as_posix(name)}:
-            matches = list(known)
+        elif known := names.get(name) or names.get(as_posix(name)):
+            matches = [known]
         else:
             matches = names_of_patient.get(name, [])
         if not matches:
@@ -56,7 +56,7 @@ def read_split_file(path: Path, cases: Sequence[Case]) -> tuple[dict[str, SplitP
             "Each stays in the earlier of train, validation and test."
         )
     part_of = {name: min(parts, key=_PRECEDENCE.index) for name, parts in listed.items()}
-    unlisted = sorted(names - listed.keys())
+    unlisted = sorted(case.name for case in cases if case.name not in listed)
     if "train" not in part_of.values():
         part_of.update(dict.fromkeys(unlisted, "train"))
     elif unlisted:

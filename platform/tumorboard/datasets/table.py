@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 
+from tumorboard.datasets.names import composed
 from tumorboard.errors import TumorboardError
 
 TABLE_SUFFIXES = (".csv", ".tsv")
@@ -32,7 +33,7 @@ _COLUMN_OF = {
 }
 _DELIMITERS = ",;\t|"
 _MOST_ROWS_ABOVE_HEADER = 20
-_FORMULA = re.compile(r"'*[=+\-@\t\r]")
+_FORMULA = re.compile(r"'*[=+\-@\s]")
 
 
 class HeaderError(TumorboardError):
@@ -68,7 +69,7 @@ def _from_spreadsheet_text(cell: str) -> str:
 
 def read_table(path: Path, is_header: Callable[[Collection[str]], bool], needs: str) -> Table:
     """Reads from the first row whose column names satisfy `is_header`, which `needs` describes."""
-    text = _read_text(path)
+    text = composed(_read_text(path)).replace("\0", "")  # Fixed-width exports pad with NUL.
     for delimiter in _DELIMITERS:
         records = _records(path, text, delimiter)
         try:

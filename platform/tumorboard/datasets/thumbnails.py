@@ -11,12 +11,16 @@ from scipy.fft import dctn
 
 _SIDE = {2: 48, 3: 16}
 _FREQUENCIES = {2: 24, 3: 10}
+_LUMA = (0.299, 0.587, 0.114)
 
 
 def make_thumbnail(array: np.ndarray) -> np.ndarray:
     """(channels, *shape) to a square or cube of bytes that spans 0 to 255."""
     side = _SIDE[array.ndim - 1]
-    small = np.mean([_shrunk(channel, side) for channel in array], axis=0, dtype=np.float64)
+    channels = np.array([_shrunk(channel, side) for channel in array], dtype=np.float64)
+    # A colour picture then matches its own conversion to grey.
+    is_colour = array.ndim == 3 and len(array) == 3
+    small = np.average(channels, axis=0, weights=_LUMA if is_colour else None)
     span = np.ptp(small)
     return np.rint((small - small.min()) * (255 / span if span else 0)).astype(np.uint8)
 

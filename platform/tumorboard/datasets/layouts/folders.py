@@ -13,7 +13,8 @@ MASK_FOLDER = re.compile(
     r"masks?|labels?|segs?|segmentations?|annotations?|gt|ground[ _-]?truth", re.IGNORECASE
 )
 _ID = re.compile(
-    r".*\d\d.*|([a-z]|pt|pat|patient|case|sub|subj|subject|id)?[ _-]?\d", re.IGNORECASE
+    r".*\d\d.*|([a-z]|pt|pat|case|sub|subj|id)?[ _-]?\d|(patient|subject|case[_-]|sub-)(?!s$).+",
+    re.IGNORECASE,
 )
 
 

@@ -11,6 +11,10 @@ from tumorboard.datasets.tree import Tree
 from tumorboard.scans import is_mask_name, stem_of
 
 
+def looks_like_mask(tree: Tree, file: Path) -> bool:
+    return is_mask_name(file) or any(map(MASK_FOLDER.fullmatch, tree.folders_of(file)))
+
+
 class Locator:
     def __init__(self, tree: Tree) -> None:
         self._tree = tree
@@ -32,13 +36,11 @@ class Locator:
         matches = []
         for folders, file in self._by_name.get(wanted[-1], []):
             shared = min(len(folders), len(wanted) - 1)
-            if folders[len(folders) - shared :] == wanted[-1 - shared : -1] and (
-                from_elsewhere or shared == len(wanted) - 1
-            ):
-                looks_like_mask = is_mask_name(file) or any(map(MASK_FOLDER.fullmatch, folders))
-                # A bare name may fit a scan and its mask; one must never stand in for the other.
-                if looks_like_mask == is_mask or shared:
-                    matches.append((shared, file))
+            same_ending = folders[len(folders) - shared :] == wanted[-1 - shared : -1]
+            whole = from_elsewhere or shared == len(wanted) - 1
+            # A bare name may fit a scan and its mask; one must never stand in for the other.
+            if same_ending and whole and (shared or looks_like_mask(self._tree, file) == is_mask):
+                matches.append((shared, file))
         longest = max((shared for shared, _ in matches), default=0)
         return [file for shared, file in matches if shared == longest]
 

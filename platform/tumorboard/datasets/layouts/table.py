@@ -6,7 +6,7 @@ from pathlib import Path
 
 from tumorboard.datasets.case import Case
 from tumorboard.datasets.layouts.collected import Collected
-from tumorboard.datasets.layouts.locate import Locator
+from tumorboard.datasets.layouts.locate import Locator, looks_like_mask
 from tumorboard.datasets.layouts.rows import chosen_tables, place_of, read_tables, sound_rows
 from tumorboard.datasets.names import as_posix
 from tumorboard.datasets.problems import Problem
@@ -43,6 +43,11 @@ def collect(tree: Tree) -> Collected:
     for table, row, part in sound_rows(tree, chosen_tables(tree, is_header, NEEDS), collected):
         if case := reader.case_of(table, row):
             collected.cases.append(replace(case, part=part))
+    has_masks = any(case.mask for case in collected.cases)
+    if tree.table is None and not has_masks and any(looks_like_mask(tree, f) for f in tree.scans):
+        collected.notes.append(
+            "The folder holds masks, but no 'mask' column of the table names them."
+        )
     return collected
 
 
