@@ -20,7 +20,9 @@ MAX_JOB_BYTES = 256_000
 MAX_JOB_DEPTH = 20
 MAX_JOB_VALUES = 50_000
 _UNIT_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
-_DURATION = r"(\d+(?:\.\d+)?)\s*(s(?:ec(?:ond)?s?)?|m(?:in(?:ute)?s?)?|h(?:rs?|ours?)?|d(?:ays?)?)\s*"
+_DURATION = (
+    r"(\d+(?:\.\d+)?)\s*(s(?:ec(?:ond)?s?)?|m(?:in(?:ute)?s?)?|h(?:rs?|ours?)?|d(?:ays?)?)\s*"
+)
 
 
 def _seconds(value: object) -> object:

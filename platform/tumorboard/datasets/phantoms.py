@@ -6,7 +6,8 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-KINDS = ("bright", "dark", "ring")
+_CORE_AND_RIM = {"bright": (0.85, 0.85), "dark": (0.15, 0.15), "ring": (0.15, 0.85)}
+KINDS = tuple(_CORE_AND_RIM)
 
 
 def draw_phantom(
@@ -19,7 +20,8 @@ def draw_phantom(
     image = np.select([head < 0.88, head < 1], [0.45 + 0.06 * folds, 0.8], 0.0)
     centre, radii = random.uniform(-0.32, 0.32, 2), random.uniform(0.14, 0.27, 2)
     distance = np.hypot((rows - centre[0]) / radii[0], (columns - centre[1]) / radii[1])
-    inside = {"bright": 0.85, "dark": 0.15, "ring": np.where(distance < 0.6, 0.15, 0.85)}[kind]
+    core, rim = _CORE_AND_RIM[kind]
+    inside = np.where(distance < 0.6, core, rim)
     image = np.where(distance < 1, inside, image) * random.uniform(0.8, 1.1)
     image += random.normal(0, 0.04, shape) * (head < 1)
     return (image.clip(0, 1) * 255).astype(np.uint8), distance < 1

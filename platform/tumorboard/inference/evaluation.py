@@ -1,7 +1,6 @@
 """Scoring a bundle on labelled data, with the patients that it has seen kept apart."""
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 from safetensors.numpy import load_file
@@ -69,8 +68,8 @@ def evaluate_audit(
     if len(failures) == len(cases):
         raise TumorboardError(f"No case could be scored. {failures[0]}")
 
-    def scores(results: list[tuple[int, dict[str, np.ndarray]]]) -> dict[str, Any]:
-        by_task = {}
+    def scores(results: list[tuple[int, dict[str, np.ndarray]]]) -> dict[str, Scores]:
+        by_task: dict[str, Scores] = {}
         for task in tasks:
             if rows := [(group, one[task.name]) for group, one in results if task.name in one]:
                 groups, tallies = zip(*rows, strict=True)

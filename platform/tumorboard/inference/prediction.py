@@ -14,6 +14,8 @@ class Prediction(Findings):
     members: dict[str, float]
     """The weight of each member that ran. Those of one task sum to one."""
     grid: Grid | None = None
+    repairs: tuple[str, ...] = ()
+    """What had to be put right to read the scan."""
 
     def mask_files(self) -> dict[str, bytes]:
         """Content by suffix: PNG or NIfTI first, then DICOM SEG if the scan was DICOM."""

@@ -28,6 +28,7 @@ class Origin:
     name: str
     grid: Grid
     placements: dict[str, Placement]
+    repairs: tuple[str, ...]
 
 
 @dataclass(frozen=True)
@@ -43,11 +44,12 @@ class Preprocess:
         self.sequences = self._panels[0].preprocessing.channels.names
 
     def __call__(self, scan: Scan) -> Prepared:
-        images, placements = {}, {}
+        images: dict[str, np.ndarray] = {}
+        placements: dict[str, Placement] = {}
         for panel in self._panels:
             images[panel.task.name], placements[panel.task.name] = panel.preprocessing.prepare(scan)
         descriptors = {task: describe(image) for task, image in images.items()}
-        return Prepared(images, descriptors, Origin(scan.name, scan.grid, placements))
+        return Prepared(images, descriptors, Origin(scan.name, scan.grid, placements, scan.repairs))
 
 
 @dataclass(frozen=True)
@@ -118,6 +120,7 @@ class Fusion:
             version=self._manifest.version,
             members=dict(weights),
             grid=origin.grid,
+            repairs=origin.repairs,
             **findings,
         )
 

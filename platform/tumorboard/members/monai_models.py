@@ -33,13 +33,22 @@ def _ends(slot: Slot) -> dict[str, Any]:
 def _unet(slot: Slot, options: dict[str, Any]) -> Built:
     widths = options.get("channels", (16, 32, 64, 96))
     halvings = len(widths) - 1
-    sizes = {"channels": widths, "strides": (2,) * halvings, "num_res_units": 2, "norm": "batch"}
+    sizes: dict[str, Any] = {
+        "channels": widths,
+        "strides": (2,) * halvings,
+        "num_res_units": 2,
+        "norm": "batch",
+    }
     return Built(nets.UNet(**_ends(slot), **sizes | options), 2**halvings)
 
 
 @_register("SegResNet")
 def _segresnet(slot: Slot, options: dict[str, Any]) -> Built:
-    sizes = {"init_filters": 16, "blocks_down": (1, 2, 2, 2), "norm": "batch"} | options
+    sizes: dict[str, Any] = {
+        "init_filters": 16,
+        "blocks_down": (1, 2, 2, 2),
+        "norm": "batch",
+    } | options
     network = nets.SegResNet(**_ends(slot), **sizes)
     return Built(network, 2 ** (len(network.blocks_down) - 1))
 
@@ -48,7 +57,7 @@ def _segresnet(slot: Slot, options: dict[str, Any]) -> Built:
 def _dynunet(slot: Slot, options: dict[str, Any]) -> Built:
     widths = options.get("filters", (16, 32, 64, 96))
     halvings = len(widths) - 1
-    sizes = {
+    sizes: dict[str, Any] = {
         "filters": widths,
         "kernel_size": [3] * len(widths),
         "strides": [1] + [2] * halvings,
@@ -61,13 +70,13 @@ def _dynunet(slot: Slot, options: dict[str, Any]) -> Built:
 @_register("SwinUNETR")
 def _swinunetr(slot: Slot, options: dict[str, Any]) -> Built:
     # Batch norm: instance norm fails on the single voxel that a small window shrinks to.
-    sizes = {"feature_size": 24, "norm_name": "batch"}
+    sizes: dict[str, Any] = {"feature_size": 24, "norm_name": "batch"}
     return Built(nets.SwinUNETR(**_ends(slot), **sizes | options), 32)
 
 
 @_register("ResNet", dense=False)
 def _resnet(slot: Slot, options: dict[str, Any]) -> Built:
-    sizes = {
+    sizes: dict[str, Any] = {
         "block": "basic",
         "layers": [1, 1, 1, 1],
         "block_inplanes": [16, 32, 64, 128],

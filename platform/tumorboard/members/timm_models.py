@@ -1,6 +1,7 @@
 """Any timm model, as a classifier: `timm/efficientnet_b0`."""
 
 from functools import partial
+from typing import Any
 
 import timm
 
@@ -21,10 +22,14 @@ class Timm(Family):
 
     def build(self, name: str, spec: MemberSpec, slot: Slot) -> Built:
         create = partial(
-            timm.create_model, name, in_chans=slot.channels, num_classes=slot.outputs, **spec.options
+            timm.create_model,
+            name,
+            in_chans=slot.channels,
+            num_classes=slot.outputs,
+            **spec.options,
         )
         # Built bare first, so that a wrong option is not reported as a failed download.
-        network = create(pretrained=False)
+        network: Any = create(pretrained=False)
         weights, licence = timm_weights(name) if spec.pretrained is not False else (None, None)
         if weights:
             with downloading(weights):

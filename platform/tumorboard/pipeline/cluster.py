@@ -38,11 +38,11 @@ def environment(variables: Mapping[str, str]) -> Iterator[None]:
 
 @contextmanager
 def ray_session() -> Iterator[None]:
-    """Use the Ray that this process has joined, or the one at RAY_ADDRESS, or else a private one."""
+    """The Ray that this process has joined, or the one at RAY_ADDRESS, or else a private one."""
     if ray.is_initialized():
         yield
     elif (address := os.environ.get("RAY_ADDRESS", "local")) in ("", "local"):
-        with _private_ray():
+        with private_ray():
             yield
     else:
         try:
@@ -59,7 +59,7 @@ def ray_session() -> Iterator[None]:
 
 
 @contextmanager
-def _private_ray() -> Iterator[None]:
+def private_ray() -> Iterator[None]:
     private = {
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # loopback only, on Linux too
         "RAY_USAGE_STATS_ENABLED": "0",
@@ -77,8 +77,10 @@ def _private_ray() -> Iterator[None]:
             with environment({"HOME": home, "PYTHONUSERBASE": site.getuserbase()}):
                 ray.init(
                     "local",
-                    num_cpus=min(usable_cores(), ray._private.utils.get_num_cpus()),
-                    object_store_memory=min(_OBJECT_STORE_BYTES, psutil.virtual_memory().total // 8),
+                    num_cpus=min(usable_cores(), int(ray._private.utils.get_num_cpus()) or 1),
+                    object_store_memory=min(
+                        _OBJECT_STORE_BYTES, psutil.virtual_memory().total // 8
+                    ),
                     include_dashboard=False,
                     log_to_driver=False,
                     logging_level=logging.ERROR,

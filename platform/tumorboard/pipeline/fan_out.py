@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import ray
 from ray import cloudpickle
@@ -33,19 +34,18 @@ def train_units(
     queue = [(unit.lesson.name, ray.put(unit)) for unit in units]
     resources: dict[str, float] = {"CPU": units[0].threads} | ({"GPU": 1} if hardware.gpus else {})
     variables = _KEEP_MEMORY | {"OMP_NUM_THREADS": str(units[0].threads)}
-    dispatcher = (
+    dispatcher: Any = (
         ray.remote(Dispatcher)
         .options(num_cpus=0, runtime_env={"env_vars": {"RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "1"}})
         .remote(queue, hardware.workers(len(units)))
     )
     try:
-        ray.get(dispatcher.status.remote())
+        _status(dispatcher)
         seconds = None if deadline is None else deadline - time.monotonic()
         ray.get(dispatcher.launch.remote(work, seconds, resources, variables, str(storage)))
         give_up = time.monotonic() + _SECONDS_TO_WAIT_FOR_WORKERS
         give_up = min(give_up, deadline + 30) if deadline else give_up
-        status: Status
-        while len((status := ray.get(dispatcher.status.remote())).results) < len(units):
+        while len((status := _status(dispatcher)).results) < len(units):
             if status.error:
                 raise TumorboardError(status.error)
             if not status.progress and time.monotonic() > give_up:
@@ -57,8 +57,13 @@ def train_units(
         on_progress(status.progress)
         # A run that is still waiting for its resources is not waited for.
         patience = time.monotonic() + _SECONDS_TO_WIND_DOWN
-        while ray.get(dispatcher.status.remote()).runs_left and time.monotonic() < patience:
+        while _status(dispatcher).runs_left and time.monotonic() < patience:
             time.sleep(0.1)
         return status.results
     finally:
         ray.kill(dispatcher)
+
+
+def _status(dispatcher: Any) -> Status:
+    reply: ray.ObjectRef[Status] = dispatcher.status.remote()
+    return ray.get(reply)

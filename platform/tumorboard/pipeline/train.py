@@ -57,7 +57,9 @@ class Trained:
 def run_job(job: Job, screen: Screen, started: float) -> Trained:
     """`started` is the `time.monotonic()` from which the time limit counts."""
     if job.data is None:
-        raise TumorboardError("There is no data to train on. Give --data DATA, or `data:` in a job.")
+        raise TumorboardError(
+            "There is no data to train on. Give --data DATA, or `data:` in a job."
+        )
     check_names(job)
     store = open_store(job.store)
     with scratch_folder() as scratch:
@@ -153,7 +155,9 @@ class _Run:
         every = [problem for of_task in problems.values() for problem in of_task]
         with self.screen.waiting("searching for weights"):
             found = iter(
-                search_weights(every, self.job.search, self.job.seed, deadline, self.scratch / "ray")
+                search_weights(
+                    every, self.job.search, self.job.seed, deadline, self.scratch / "ray"
+                )
             )
         ensembles = []
         for course in courses:

@@ -5,10 +5,11 @@ import time
 from dataclasses import dataclass
 
 from tumorboard.errors import TumorboardError
-from tumorboard.job import Job
+from tumorboard.job import PHANTOMS, Job
 from tumorboard.planning.hardware import Hardware
 
 DEFAULT_SECONDS = 15 * 60
+_PHANTOM_SECONDS = 2 * 60
 _SEARCH_SECONDS = 9
 _CLOSING_SECONDS = 4
 _LEAST_TRAINING_SECONDS = 12
@@ -23,7 +24,8 @@ class Budget:
     def of(cls, job: Job, started: float) -> "Budget":
         """A job whose members all say how long to train has no limit unless it sets one."""
         counted = job.members and all(member.steps or member.epochs for member in job.members)
-        return cls(started, job.time_limit or (None if counted else DEFAULT_SECONDS))
+        default = _PHANTOM_SECONDS if job.data == PHANTOMS else DEFAULT_SECONDS
+        return cls(started, job.time_limit or (None if counted else default))
 
     def core_seconds_each(self, hardware: Hardware, members: int) -> float:
         return (self.seconds or DEFAULT_SECONDS) * hardware.cpus / members

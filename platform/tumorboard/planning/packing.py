@@ -80,7 +80,7 @@ class Graduates:
 
 
 def job_as_run(job: Job, graduates: Sequence[Graduates], split_file: Path) -> Job:
-    """The job with what the clock and the hardware decided written in, so that it can be repeated."""
+    """The job with what the clock and the hardware decided written in, so that it repeats."""
     members = []
     for group in graduates:
         for pupil in group.course.pupils:
@@ -96,7 +96,9 @@ def job_as_run(job: Job, graduates: Sequence[Graduates], split_file: Path) -> Jo
     preprocess = job.preprocess
     if len({group.course.preprocessing.window for group in graduates}) == 1:
         chosen = graduates[0].course.preprocessing
-        preprocess = preprocess.model_copy(update={"size": chosen.window, "spacing": chosen.spacing})
+        preprocess = preprocess.model_copy(
+            update={"size": chosen.window, "spacing": chosen.spacing}
+        )
     return job.model_copy(
         update={
             "members": tuple(members),

@@ -102,5 +102,5 @@ def _ct_window(audit: Audit, task: Task, training: Sequence[AuditedCase]) -> tup
         values.append(thinned(image[chosen]))
     share = 0.005 if task.dense else 0.1
     low, high = np.quantile(np.concatenate(values), [share, 1 - share]).tolist()
-    margin = max(20.0, 0.25 * (high - low))
+    margin = max(80.0, 0.25 * (high - low))
     return round(low - margin, 1), round(high + margin, 1)

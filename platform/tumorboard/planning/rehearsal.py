@@ -1,4 +1,4 @@
-"""Exporting and running the untrained members, to fail early and to learn what time to set aside."""
+"""Exporting and running the untrained members, to fail early and to learn what time to keep."""
 
 import time
 from dataclasses import dataclass, replace

@@ -33,6 +33,7 @@ def write_predictions(
         if pool_by:
             raise TumorboardError("--pool joins the classes of slices; this model gives no class.")
         columns.insert(2, "label")
+    columns.append("repairs")
     folder.mkdir(parents=True, exist_ok=True)
     answered, failures = 0, []
     studies: dict[str, list[Prediction]] = defaultdict(list)
@@ -70,6 +71,7 @@ def write_predictions(
 def _row(prediction: Prediction) -> dict[str, object]:
     row: dict[str, object] = {"input": prediction.input, "status": "ok", "label": prediction.label}
     row |= {f"p_{name}": round(p, 6) for name, p in (prediction.probabilities or {}).items()}
+    row["repairs"] = " ".join(prediction.repairs)
     for region, measures in prediction.lesions.items():
         row |= {f"{region}_{measure}": value for measure, value in measures.items()}
     return row
@@ -84,8 +86,9 @@ def _write_masks(prediction: Prediction, folder: Path, taken: set[str]) -> dict[
     taken.add(stem.casefold())
     (folder / _MASK_FOLDER).mkdir(exist_ok=True)
     written: dict[str, object] = {}
-    for column, (suffix, content) in zip(("mask", "dicom_seg"), files.items(), strict=False):
-        written[column] = path = f"{_MASK_FOLDER}/{stem}_mask{suffix}"
+    for suffix, content in files.items():
+        path = f"{_MASK_FOLDER}/{stem}_mask{suffix}"
+        written.setdefault("dicom_seg" if suffix.endswith(".dcm") else "mask", path)
         (folder / path).write_bytes(content)
     return written
 

@@ -59,5 +59,7 @@ def print_versions(screen: Screen, store: "Store") -> None:
             for task in (panel.task for panel in manifest.panels):
                 scores = manifest.results[task.name][-1].test or {}
                 headlines.append(f"{task.headline} {number(scores.get(task.headline))}")
-            summary = ", ".join(headlines) + ("" if manifest.data.by_patient else " (not by patient)")
+            summary = ", ".join(headlines) + (
+                "" if manifest.data.by_patient else " (not by patient)"
+            )
         screen.say(f"{'*' if version == store.current() else ' '} {version}  {summary}")

@@ -36,7 +36,10 @@ def print_plan(
     count = sum(len(course.pupils) for course in courses)
     worker = "a GPU" if hardware.gpus else f"{hardware.threads_each(count)} CPU"
     span = f", for up to {_duration(seconds)}" if seconds else ""
-    screen.say(f"\nPlan: {count} members, {hardware.workers(count)} at a time on {worker} each{span}", "bold")
+    screen.say(
+        f"\nPlan: {count} members, {hardware.workers(count)} at a time on {worker} each{span}",
+        "bold",
+    )
     table = plain_table("member", "task", "input", "starts from", "batch", "rate", "steps")
     for course in courses:
         for pupil in course.pupils:
@@ -56,7 +59,9 @@ def print_results(screen: Screen, bundle: Bundle, run: Path, store: str, seconds
     manifest, data = bundle.manifest, bundle.manifest.data
     tested = "no test cases, so no score"
     if data.cases["test"]:
-        tested = "tested on " + unseen_phrase(data.cases["test"], data.groups["test"], data.by_patient)
+        tested = "tested on " + unseen_phrase(
+            data.cases["test"], data.groups["test"], data.by_patient
+        )
     for panel in manifest.panels:
         screen.say(f"\nResults, {panel.task.name}: {tested}", "bold")
         headline = panel.task.headline
@@ -66,7 +71,9 @@ def print_results(screen: Screen, bundle: Bundle, run: Path, store: str, seconds
         training = {member.name: member.training for member in panel.members}
         for result in manifest.results[panel.task.name]:
             served, alone = result.weights is None, training.get(result.method)
-            weights = " ".join(f"{weight:.2f}" for weight in result.weights or panel.routing.weights)
+            weights = " ".join(
+                f"{weight:.2f}" for weight in result.weights or panel.routing.weights
+            )
             table.add_row(
                 f"{result.method} (served)" if served else result.method,
                 "by scan" if served and panel.routing.strength else "" if alone else weights,

@@ -61,8 +61,8 @@ class Segmentation(Task):
         if dimensions == 3:
             return [
                 {"model": "monai/UNet"},
-                {"model": "smp/Unet", "encoder": "tu-mobilenetv2_100"},
                 {"model": "monai/DynUNet"},
+                {"model": "smp/Unet", "encoder": "tu-mobilenetv2_100"},
                 {"model": "monai/SegResNet"},
             ]
         encoders = ["mobilenetv2_100", "resnet18", "efficientnet_b0", "mobilenetv3_large_100"]

@@ -14,6 +14,7 @@ from tumorboard.members.spec import Precision
 from tumorboard.training.augment import augment
 from tumorboard.training.examples import TARGET_SCALE, draw_batches
 from tumorboard.training.lesson import Lesson, Outcome
+from tumorboard.training.precision import forward
 from tumorboard.training.schedule import Schedule
 
 Batch = tuple[torch.Tensor, torch.Tensor]
@@ -94,9 +95,7 @@ def _backward(
     network: nn.Module, lesson: Lesson, batch: Batch, precision: Precision
 ) -> torch.Tensor:
     images, targets = batch
-    with torch.autocast(images.device.type, torch.bfloat16, enabled=precision == "bfloat16"):
-        logits = network(images)
-    loss = lesson.task.loss(logits.float().contiguous(), targets)
+    loss = lesson.task.loss(forward(network, images, precision).contiguous(), targets)
     network.zero_grad()
     loss.backward()
     return loss.detach()

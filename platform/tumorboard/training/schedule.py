@@ -43,7 +43,7 @@ class Schedule:
             if self.steps_done >= 2:
                 recent.append(now)
             pace = (now - recent[0]) / (len(recent) - 1) if len(recent) > 1 else 0.0
-            falling_time = (_HOLD_PARTS - 1) * self.steps_done * pace
+            falling_time = (_HOLD_PARTS - 1) * (self.steps_done + 1) * pace
             if falling_time >= _PLANNED_SHARE * (self._deadline - now) and self.steps_done:
                 self.hurried = self._fixed
                 self._planned = _HOLD_PARTS * self.steps_done

@@ -1,0 +1,169 @@
+import json
+import os
+import shutil
+import signal
+import socket
+import tempfile
+
+import numpy as np
+import psutil
+import pytest
+from PIL import Image
+
+from support.sandbox import (
+    QUICK_SEARCH,
+    TINY,
+    read_table,
+    still_running,
+    wait_for,
+    write_table,
+)
+from tumorboard.datasets.phantoms import KINDS, write_phantoms
+
+
+def manifest_of(bundle):
+    return json.loads((bundle / "manifest.json").read_text())
+
+
+def test_both_tasks_are_learned_and_compared_with_the_simple_ensembles(trained):
+    results = manifest_of(trained.bundle)["results"]
+    assert results["classify"][-1]["test"]["accuracy"] > 0.85
+    assert results["segment"][-1]["test"]["dice_per_patient"] > 0.7
+    for methods in results.values():
+        losses = {method["method"]: method["validation_loss"] for method in methods}
+        assert {"best single", "plain mean", "greedy selection", "genetic search"} < set(losses)
+        assert all(loss > 0 for loss in losses.values())
+
+
+def test_the_user_sees_the_plan_the_results_and_the_next_command_and_no_ray_logs(trained):
+    for shown in ("Plan: 4 members", "unseen patients", "routed (served)", "tumorboard serve"):
+        assert shown in trained.done.stdout
+    assert "INFO" not in trained.done.stdout
+    assert trained.done.stderr == ""
+
+
+def test_no_patient_crosses_the_saved_split(trained):
+    rows = read_table(trained.run / "split.csv")
+    assert {row["split"] for row in rows} == {"train", "validation", "test"}
+    assert len({(row["patient"], row["split"]) for row in rows}) == 45
+
+
+def test_the_store_names_no_patient_and_no_path_and_holds_no_pickle(trained):
+    files = [path for path in trained.bundle.rglob("*") if path.is_file()]
+    assert {path.suffix for path in files} == {".json", ".onnx", ".safetensors", ".hnsw"}
+    for path in files:
+        for secret in ("phantom-0", "clinic-scans", str(trained.box.folder), "tests/support"):
+            assert secret.encode() not in path.read_bytes(), (path, secret)
+
+
+def test_training_calls_no_outside_host_and_leaves_no_scans_behind(trained):
+    assert trained.box.outside_calls() == ""
+    assert trained.box.scratch_files() == []
+    assert trained.run.stat().st_mode & 0o077 == 0
+
+
+def test_the_guard_against_outside_calls_does_see_them(sandbox):
+    announce = "import sys; sys.audit('socket.getaddrinfo', 'host.invalid')"
+    script = f"try: exec({announce!r})\nexcept OSError: pass"
+    sandbox.run("-c", script, program="python")
+    assert "host.invalid" in sandbox.outside_calls()
+
+
+def test_with_the_split_fixed_test_labels_change_nothing_that_is_learned(trained, sandbox):
+    data = shutil.copytree(trained.data, sandbox.folder / "relabelled")
+    tested = {r["patient"] for r in read_table(trained.run / "split.csv") if r["split"] == "test"}
+    rows = read_table(data / "index.csv")
+    for row in rows:
+        if row["patient"] in tested:
+            row["label"] = KINDS[KINDS.index(row["label"]) - 1]
+            mask = np.asarray(Image.open(data / row["mask"]))
+            Image.fromarray(np.roll(mask, 30, 0)).save(data / row["mask"])
+    write_table(data / "index.csv", rows)
+
+    sandbox.run("train", trained.run / "job.yaml", "--data", data, "--store", "again")
+
+    before, after = manifest_of(trained.bundle), manifest_of(*sandbox.folder.glob("again/2*"))
+    assert after["checksums"] == before["checksums"]
+    for old, new in zip(before["panels"], after["panels"], strict=True):
+        assert {**old, "members": None} == {**new, "members": None}
+    assert after["results"]["classify"][-1]["test"]["accuracy"] < 0.2
+    assert after["results"]["segment"][-1]["test"]["dice_per_patient"] < 0.4
+
+
+def test_ray_listens_on_loopback_only_and_is_gone_after_ctrl_c(trained, sandbox):
+    job = sandbox.write_job(members=[{"model": TINY, "steps": 10**6}], task="classify")
+    with sandbox.started("train", job, "--data", trained.data, until="Plan:") as (process, _):
+        driver = psutil.Process(process.pid)
+        wait_for(lambda: any("RayTrainWorker" in p.name() for p in driver.children(True)))
+        family = driver.children(recursive=True)
+        addresses = {
+            connection.laddr.ip
+            for member in still_running(family)
+            for connection in member.net_connections()
+            if connection.status == psutil.CONN_LISTEN
+        }
+        os.killpg(process.pid, signal.SIGINT)
+        assert process.wait(60) == 130
+        wait_for(lambda: not still_running(family), seconds=10)
+    assert addresses and addresses <= {"127.0.0.1", "::ffff:127.0.0.1", "::1"}
+    assert "Traceback" not in process.output()
+    assert sandbox.scratch_files() == []
+    assert not list(sandbox.folder.glob("tumorboard-store/*"))
+
+
+def test_a_member_that_diverges_is_named_and_nothing_is_published(trained, sandbox):
+    member = {"model": TINY, "name": "reckless", "steps": 50, "learning_rate": 1e30}
+    job = sandbox.write_job(members=[member], task="classify", preprocess={"size": 32})
+    done = sandbox.run("train", job, "--data", trained.data, succeeds=False)
+    assert "'reckless' diverged" in done.stderr
+    assert not list(sandbox.folder.glob("tumorboard-store/*"))
+
+
+@pytest.mark.parametrize(
+    ("setting", "advice"),
+    [
+        ("time_limt=5m", "Did you mean 'time_limit'?"),
+        ("members=[timm/efficentnet_b0]", "Did you mean 'timm/efficientnet_b0'?"),
+    ],
+)
+def test_a_wrong_name_fails_before_ray_is_needed(sandbox, setting, advice):
+    done = sandbox.run(
+        "train", "--data", "phantoms", "--set", setting, succeeds=False, RAY_ADDRESS="127.0.0.1:1"
+    )
+    assert advice in done.stderr
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+def test_the_job_file_is_a_command_that_a_ray_head_runs(sandbox, request):
+    shutil.copytree(request.config.rootpath / "jobs", sandbox.folder / "jobs")
+    data = write_phantoms(sandbox.folder / "scans", patients=15, slices=2)
+    (sandbox.home / "ray_bootstrap_config.yaml").write_text("{}")
+    sandbox.environment |= {
+        "RAY_AUTH_TOKEN": os.urandom(32).hex(),
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+        "RAY_USAGE_STATS_ENABLED": "0",
+        "RAY_USAGE_STATS_REPORT_URL": "disabled",
+    }
+    dashboard = free_port()
+    with tempfile.TemporaryDirectory(dir="/tmp") as ray_folder:
+        head = [
+            *("start", "--head", "--block", f"--temp-dir={ray_folder}", f"--port={free_port()}"),
+            *(f"--dashboard-port={dashboard}", f"--dashboard-agent-listen-port={free_port()}"),
+            *(f"--ray-client-server-port={free_port()}", "--min-worker-port=0"),
+            "--max-worker-port=0",
+        ]
+        members = json.dumps([{"model": TINY, "steps": 5}] * 2)
+        with sandbox.started(*head, program="ray", until="--block", PYTHONUNBUFFERED="1"):
+            done = sandbox.run(
+                *("job", "submit", "--", "jobs/train_all.yaml", "--data", data, "--task=classify"),
+                *("--set", f"members={members}", "--set", f"search={json.dumps(QUICK_SEARCH)}"),
+                program="ray",
+                RAY_ADDRESS=f"http://127.0.0.1:{dashboard}",
+            )
+    assert "routed (served)" in done.stdout
+    assert manifest_of(*sandbox.home.glob("tumorboard-store/2*"))["data"]["groups"]["test"] > 0

@@ -1,0 +1,91 @@
+import pytest
+import yaml
+
+from tumorboard.errors import TumorboardError
+from tumorboard.job import load_job, parse_setting
+from tumorboard.planning.members import check_names
+
+CLEAN = "data: scans\ntime_limit: 10m\nmembers:\n  - model: resnet18\n    learning_rate: 0.001\n"
+
+
+def job_from(tmp_path, content, *settings):
+    (tmp_path / "job.yaml").write_bytes(content.encode() if isinstance(content, str) else content)
+    return load_job(tmp_path / "job.yaml", map(parse_setting, settings))
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        CLEAN.replace("\n", "\r\n").encode("utf-8-sig"),
+        CLEAN.encode("utf-16"),
+        CLEAN.replace("0.001", "1e-3"),
+        CLEAN.replace("10m", "600 seconds") + "\nsplit:\n#  test: 0.3\n",
+    ],
+)
+def test_a_job_as_people_save_it_is_the_clean_job(tmp_path, saved):
+    assert job_from(tmp_path, saved) == job_from(tmp_path, CLEAN)
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("membres: []", "unknown key 'membres'. Did you mean 'members'?"),
+        ("members: [{model: a, epoch: 3}]", "'members.0.epoch'. Did you mean 'epochs'?"),
+        ("split: {tset: 0.2}", "Did you mean 'test'?"),
+        ("time_limit: 10", "Give its unit"),
+        ("seed: 1\nseed: 2", "line 2: not valid YAML: 'seed' is given twice"),
+        ("data: [", "not valid YAML"),
+        ("- a list", "key: value"),
+        (b"data: caf\xe9", "Save it as UTF-8"),
+        ("a: " + "[" * 500, "may nest 20 deep"),
+        ("a: &a [*a]", "may nest 20 deep"),
+        ("#" * 300_000, "at most 256,000 bytes"),
+    ],
+    ids=lambda value: repr(value)[:30],
+)
+def test_a_wrong_job_is_refused_with_the_file_and_the_fix(tmp_path, content, message):
+    with pytest.raises(TumorboardError, match=r"job\.yaml") as refusal:
+        job_from(tmp_path, content)
+    assert message in str(refusal.value)
+
+
+def test_settings_reach_into_sections_and_members(tmp_path):
+    settings = ("members.0.steps=7", "split.test=0.2", r"reading.patient_pattern=[ab](\d+): x")
+    job = job_from(tmp_path, "members: [timm/resnet18]\ntime_limit: 1h30m", *settings)
+    assert (job.members[0].steps, job.split.test, job.time_limit) == (7, 0.2, 5400)
+    assert job.reading.patient_pattern == r"[ab](\d+): x"
+    assert job_from(tmp_path, yaml.safe_dump(job.as_mapping())) == job
+    with pytest.raises(TumorboardError, match="no such place"):
+        job_from(tmp_path, CLEAN, "members.4.steps=1")
+
+
+@pytest.mark.parametrize(
+    ("member", "message"),
+    [
+        ("timm/resnet18.a1_in1", "Did you mean 'timm/resnet18.a1_in1k'?"),
+        ("smp/Unett", "Did you mean 'smp/Unet'?"),
+        ("monai/SegResnet", "Did you mean 'monai/SegResNet'?"),
+        ("tim/resnet18", "Did you mean 'timm'?"),
+        ({"model": "smp/FPN", "encoder": "resnet_34"}, "Did you mean 'resnet34'?"),
+        ({"model": "smp/FPN", "encoder": "tu-resnt18"}, "Did you mean 'tu-resnet18'?"),
+        ({"model": "smp/FPN", "task": "classify"}, "cannot classify"),
+        ({"model": "resnet18", "task": "clasify"}, "Did you mean 'classify'?"),
+        ({"model": "monai/UNet", "pretrained": True}, "has no pretrained weights"),
+        ("support.tiny_models:tini", "Did you mean 'tiny'?"),
+        ("nowhere.py:make", "could not load 'nowhere.py'"),
+    ],
+    ids=str,
+)
+def test_a_wrong_model_name_gets_the_nearest_right_one(member, message):
+    with pytest.raises(TumorboardError) as refusal:
+        check_names(load_job(None, [("members", [member])]))
+    assert message in str(refusal.value)
+
+
+def test_the_jobs_that_ship_are_valid_and_can_be_run_as_commands(request):
+    files = list((request.config.rootpath / "jobs").glob("*.yaml"))
+    assert files
+    for file in files:
+        check_names(load_job(file))
+        assert file.read_text().startswith("#!/usr/bin/env -S tumorboard train\n")
+        assert file.stat().st_mode & 0o100

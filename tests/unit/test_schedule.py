@@ -1,0 +1,36 @@
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tumorboard.training.schedule import Schedule
+
+
+def run(steps=None, most_steps=10**6, seconds=None, pace=lambda now: 0.1):
+    now = 0.0
+    schedule, shares = Schedule(steps, most_steps, seconds, lambda: now), []
+    for share in schedule:
+        shares.append(share)
+        now += pace(now)
+    return schedule, shares, now
+
+
+@given(seconds=st.floats(30, 300), pace=st.floats(0.02, 0.3))
+def test_a_budget_becomes_a_step_count_that_fills_it_and_repeats_exactly(seconds, pace):
+    schedule, shares, took = run(seconds=seconds, pace=lambda now: pace)
+    assert 0.94 * seconds < took <= seconds + pace
+    assert not schedule.hurried
+    assert run(steps=schedule.steps_done)[1] == shares
+
+
+def test_when_the_machine_slows_down_the_rate_still_falls_to_nothing_in_time():
+    schedule, shares, took = run(seconds=100, pace=lambda now: 0.1 if now < 50 else 0.4)
+    assert schedule.hurried and took < 100.5 and shares[-1] < 0.02
+
+
+def test_steps_that_cannot_fit_are_cut_and_said_to_be():
+    schedule, shares, took = run(steps=5000, seconds=60)
+    assert schedule.hurried and took <= 60.2 and shares[-1] < 0.02
+
+
+def test_small_data_stops_early_and_no_time_at_all_still_gives_a_step():
+    assert len(run(most_steps=90, seconds=1000)[1]) == 90
+    assert 1 <= len(run(seconds=-3)[1]) <= 3

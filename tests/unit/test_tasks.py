@@ -1,0 +1,85 @@
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from sklearn.metrics import accuracy_score, balanced_accuracy_score
+
+from scans.scan_files import phantom, read, write_nifti
+from tumorboard.datasets.mask_scheme import BINARY, BRATS_2021, BRATS_DECATHLON, LITS
+from tumorboard.errors import TumorboardError
+from tumorboard.scans.scan import Grid
+from tumorboard.tasks import Classification, Findings, Segmentation
+
+
+def dice_scores(*cases):
+    """Each case is (patient, predicted, true), with masks as strings of 0 and 1."""
+    task = Segmentation(scheme=BINARY)
+    tallies = [
+        task.tally(np.array([[*found]], float), np.array([[*real]]) == "1")
+        for _, found, real in cases
+    ]
+    return task.scores(np.stack(tallies), np.array([case[0] for case in cases]))
+
+
+def test_dice_is_pooled_over_a_patients_slices_and_averaged_over_patients():
+    scores = dice_scores((0, "1100", "1000"), (0, "0011", "0111"), (1, "1000", "1000"))
+    assert scores["dice_per_patient"] == pytest.approx((6 / 8 + 1) / 2)
+    assert scores["dice_per_case"] == pytest.approx((2 / 3 + 4 / 5 + 1) / 3)
+
+
+@pytest.mark.parametrize("patient", [0, 1])
+def test_false_and_missed_lesions_lower_the_score_and_empty_cases_are_counted_apart(patient):
+    good = (0, "1110", "1100")
+    false, missed, empty = (
+        dice_scores(good, (patient, *masks))
+        for masks in (("0010", "0000"), ("0000", "0010"), ("0000", "0000"))
+    )
+    for score in ("dice_per_patient", "dice_per_case"):
+        assert max(false[score], missed[score]) < empty[score] == pytest.approx(0.8)
+    assert false["cases_with_false_lesion"] == missed["cases_with_missed_lesion"] == 1
+    assert (empty["cases_rightly_empty"], false["cases_rightly_empty"]) == (1, 0)
+
+
+@pytest.mark.parametrize(
+    ("scheme", "labels"), [(BRATS_2021, [0, 2, 1, 4]), (BRATS_DECATHLON, [0, 1, 2, 3])]
+)
+def test_nested_regions_come_back_as_the_schemes_own_labels(scheme, labels):
+    regions = np.array([[[0.1, 0.9, 0.9, 0.9]], [[0.1, 0.1, 0.9, 0.9]], [[0.1, 0.1, 0.1, 0.9]]])
+    findings = Segmentation(scheme=scheme).findings(regions, Grid((1, 4)))
+    assert findings["mask"].tolist() == [labels]
+    assert [lesions["voxels"] for lesions in findings["lesions"].values()] == [3, 2, 1]
+
+
+def test_no_gap_opens_between_two_labels():
+    probabilities = np.array([[[0.9, 0.48, 0.1, 0.1]], [[0.1, 0.46, 0.9, 0.1]]])
+    mask = Segmentation(scheme=LITS).findings(probabilities, Grid((1, 4)))["mask"]
+    assert mask.tolist() == [[1, 1, 2, 0]]
+
+
+def test_truth_in_another_brats_scheme_is_matched_by_region(tmp_path):
+    scan = read(write_nifti(tmp_path / "scan.nii", phantom()))
+    labels = np.zeros(scan.grid.shape, np.uint8)
+    labels[0, 0, :6] = [1, 1, 1, 2, 2, 3]
+    case = SimpleNamespace(name="scan", mask=write_nifti(tmp_path / "mask.nii", labels))
+    audit = SimpleNamespace(mask_scheme=BRATS_DECATHLON)
+    truth = Segmentation(scheme=BRATS_2021).truth(case, scan, audit)
+    assert truth.sum((1, 2, 3)).tolist() == [6, 3, 1]
+    with pytest.raises(TumorboardError, match="the model finds liver, tumour"):
+        Segmentation(scheme=LITS).truth(case, scan, audit)
+
+
+def test_accuracy_agrees_with_scikit_learn():
+    random, task = np.random.default_rng(0), Classification(classes=("a", "b", "c"))
+    probabilities, labels = random.dirichlet([1] * 3, 50), random.choice(3, 50, p=[0.6, 0.3, 0.1])
+    scores = task.scores(np.stack([probabilities, np.eye(3)[labels]], 1), np.arange(50))
+    assert scores["accuracy"] == pytest.approx(accuracy_score(labels, probabilities.argmax(1)))
+    balanced = balanced_accuracy_score(labels, probabilities.argmax(1))
+    assert scores["balanced_accuracy"] == pytest.approx(balanced)
+
+
+@pytest.mark.parametrize(
+    ("common", "pooled"), [("no_tumor", "glioma"), ("Normal", "glioma"), ("notch", "notch")]
+)
+def test_healthy_slices_do_not_outvote_a_slice_with_a_finding(common, pooled):
+    slices = [Findings(probabilities={"glioma": p, common: 1 - p}) for p in (0.1, 0.1, 0.9, 0.2)]
+    assert Classification(classes=("glioma", common)).pool(slices)["label"] == pooled
