@@ -1,20 +1,22 @@
 """The job file: its schema, and reading one with errors that name the fix."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Annotated, Any, get_args
+from typing import Annotated, Any, TypeVar, get_args
 
 import yaml
 from pydantic import BaseModel, BeforeValidator, Field, ValidationError
 
 from tumorboard.datasets.options import DataOptions, SplitOptions
 from tumorboard.ensemble.genetic import SearchOptions
+from tumorboard.ensemble.rules import EnsembleSpec
 from tumorboard.errors import TumorboardError, did_you_mean
 from tumorboard.members.spec import MemberSpec
 from tumorboard.schema import Record
 from tumorboard.training.options import Augmentation, PreprocessOptions
 
+Section = TypeVar("Section", bound=BaseModel)
 PHANTOMS = "phantoms"
 MAX_JOB_BYTES = 256_000
 MAX_JOB_DEPTH = 20
@@ -57,6 +59,12 @@ class Job(Record):
     preprocess: PreprocessOptions = PreprocessOptions()
     augment: Augmentation = Augmentation()
     search: SearchOptions = SearchOptions()
+    ensembles: Annotated[tuple[EnsembleSpec, ...], Field(max_length=256)] = ()
+    """The first of each task is served, and the others are scored beside it."""
+    scores: tuple[str, ...] = ()
+    """Further columns for the table of results."""
+    head_cases: Annotated[int, Field(ge=2)] = 3000
+    """The most training cases that heads are fitted on."""
 
     def as_mapping(self) -> dict[str, Any]:
         """In the form that a job file has."""
@@ -70,12 +78,8 @@ def load_job(
     """A job file, if any, with dotted keys such as `split.test` set on top."""
     content = _read(Path(file)) if file else {}
     for key, value in settings or ():
-        _set(content, key, value)
-    try:
-        return Job.model_validate(_without_blanks(content))
-    except ValidationError as error:
-        causes = dict.fromkeys(_explain(detail) for detail in error.errors()[:10])
-        raise TumorboardError("\n".join(f"{file or 'job'}: {one}" for one in causes)) from error
+        set_key(content, key, value)
+    return validated(Job, _without_blanks(content), str(file or "job"))
 
 
 def parse_setting(text: str) -> tuple[str, object]:
@@ -158,7 +162,7 @@ def _without_blanks(content: dict[str, Any]) -> dict[str, Any]:
     return {k: v for k, v in content.items() if v is not None or k not in Job.model_fields}
 
 
-def _set(content: dict[str, Any], key: str, value: object) -> None:
+def set_key(content: dict[str, Any], key: str, value: object) -> None:
     *parents, last = key.split(".")
     holder: Any = content
     try:
@@ -170,22 +174,30 @@ def _set(content: dict[str, Any], key: str, value: object) -> None:
             holder = inner
         holder[int(last) if isinstance(holder, list) else last] = value
     except (ValueError, IndexError, TypeError, AttributeError) as error:
-        raise TumorboardError(f"--set {key}: the job has no such place.") from error
+        raise TumorboardError(f"Cannot set {key}: the job has no such place.") from error
 
 
-def _explain(detail: Mapping[str, Any]) -> str:
+def validated(kind: type[Section], content: dict[str, Any], where: str) -> Section:
+    try:
+        return kind.model_validate(content)
+    except ValidationError as error:
+        causes = dict.fromkeys(_explain(kind, detail) for detail in error.errors()[:10])
+        raise TumorboardError("\n".join(f"{where}: {cause}" for cause in causes)) from error
+
+
+def _explain(kind: type[BaseModel], detail: Mapping[str, Any]) -> str:
     place = ".".join(map(str, detail["loc"]))
     if detail["type"] == "extra_forbidden":
         *parents, key = detail["loc"]
-        return f"unknown key '{place}'. {did_you_mean(str(key), _section(parents).model_fields)}"
+        return f"unknown key '{place}'. {did_you_mean(str(key), _keys_under(kind, parents))}"
     return f"{place}: {detail['msg'].removeprefix('Value error, ')}."
 
 
-def _section(keys: Iterable[str | int]) -> type[BaseModel]:
-    section: Any = Job
-    for key in keys:
-        if isinstance(key, str):
-            section = section.model_fields[key].annotation
-            while get_args(section):
-                section = get_args(section)[0]
-    return section
+def _keys_under(annotation: Any, path: Sequence[str | int]) -> list[str]:
+    if inner := get_args(annotation):
+        return [key for one in inner for key in _keys_under(one, path)]
+    fields = getattr(annotation, "model_fields", {})
+    for position, key in enumerate(path):
+        if key in fields:
+            return _keys_under(fields[key].annotation, path[position + 1 :])
+    return list(fields)

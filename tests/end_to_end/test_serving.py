@@ -35,10 +35,12 @@ def post(service, name, content, headers=KEY):
     return requests.post(url, files={"file": (name, content)}, headers=headers, timeout=60)
 
 
-def test_each_stage_is_a_deployment_that_scales_by_itself(service):
+def test_each_stage_is_a_deployment_that_scales_by_itself(service, trained):
+    panels = tumorboard.load(trained.store).panels
+    members = sum(weight > 0 for panel in panels for weight in panel.routing.weights)
     assert requests.get(f"{service.url}/healthz", timeout=30).status_code == 200
     titles = [" ".join(process.cmdline()) for process in still_running(service.family)]
-    for stage, copies in {"preprocess": 2, "member-": 4, "router": 1, "fusion": 1}.items():
+    for stage, copies in {"preprocess": 2, "member-": members, "router": 1, "fusion": 1}.items():
         assert sum(f"ServeReplica:tumorboard:{stage}" in title for title in titles) == copies
 
 

@@ -133,6 +133,33 @@ def test_a_wrong_name_fails_before_ray_is_needed(sandbox, setting, advice):
     assert advice in done.stderr
 
 
+def test_on_a_cluster_with_gpus_each_worker_is_given_one(trained, sandbox):
+    (sandbox.home / "ray_bootstrap_config.yaml").write_text("{}")
+    script = f"""
+import ray, torch, tumorboard
+
+class Witness(torch.nn.Linear):
+    def forward(self, batch):
+        if self.training:
+            open({str(sandbox.folder)!r} + f"/gpu-{{ray.get_gpu_ids()}}", "w").close()
+        return super().forward(batch.flatten(1))
+
+def witness(outputs):
+    return Witness(16 * 16, outputs)
+
+ray.init("local", num_cpus=2, num_gpus=1, include_dashboard=False)
+members = [{{"model": "__main__:witness", "steps": 3}}] * 2
+trained = tumorboard.train(
+    data={str(trained.data)!r}, task="classify", members=members,
+    preprocess={{"size": 16}}, split={{"validation": 0}},
+)
+assert ray.is_initialized() and trained.scores["classify"]
+"""
+    done = sandbox.run("-c", script, program="python", RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0")
+    assert "2 members, 1 at a time on a GPU each" in done.stdout
+    assert [path.name.replace("'", "") for path in sandbox.folder.glob("gpu-*")] == ["gpu-[0]"]
+
+
 def free_port():
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))

@@ -30,3 +30,8 @@ class Branching(nn.Linear):
 
 def branching(channels, outputs, shape):
     return Branching(channels * int(torch.tensor(shape).prod()), outputs)
+
+
+def flat(outputs, shape):
+    hidden = [nn.Linear(shape[0] * shape[1], 64), nn.BatchNorm1d(64), nn.ReLU()]
+    return nn.Sequential(nn.Flatten(), *hidden, nn.Linear(64, outputs))

@@ -8,17 +8,20 @@ from tumorboard.ensemble.evidence import Evidence, sample_case
 from tumorboard.ensemble.fusion import best_single, fuse, greedy_selection
 from tumorboard.ensemble.genetic import champion, evolve, first_population, migrate
 from tumorboard.ensemble.knowledge_base import KnowledgeBase
-from tumorboard.ensemble.router import lean, route
-from tumorboard.ensemble.selection import ROUTED, fit_ensemble, search_problems
+from tumorboard.ensemble.methods import Weighing
+from tumorboard.ensemble.router import choose, lean
+from tumorboard.ensemble.rules import EnsembleSpec
 
 
-def evidence_from(chance_of_truth, patients):
+def evidence_from(chance_of_truth, patients, descriptors=None, loss="log_loss"):
     """Two classes, from (members, cases) probabilities of the true one."""
     truth = np.array([True, False])
+    descriptors = np.zeros((len(patients), 1)) if descriptors is None else descriptors
     samples = [
-        sample_case([np.array([p, 1 - p]) for p in case], truth, 1) for case in chance_of_truth.T
+        sample_case([np.array([p, 1 - p]) for p in case], truth, 1, descriptor)
+        for case, descriptor in zip(chance_of_truth.T, descriptors, strict=True)
     ]
-    return Evidence.gather(samples, patients, "log_loss")
+    return Evidence.gather(samples, patients, loss)
 
 
 def searched(evidence, generations=15):
@@ -26,25 +29,25 @@ def searched(evidence, generations=15):
     return champion(evidence, [evolve(evidence, start, generations, seed=0)])
 
 
-def fitted(evidence, descriptors):
+def fitted(evidence, *specs):
     names = [f"m{number}" for number in range(evidence.members)]
-    found = [searched(problem) for problem in search_problems(evidence)]
-    return fit_ensemble(names, evidence, descriptors.astype(np.float32), found)
+    weighing = Weighing(names, [EnsembleSpec(**spec) for spec in specs or [{}]], evidence)
+    return weighing.methods([searched(problem) for problem in weighing.search_problems()])
 
 
-def test_the_router_favours_the_member_that_is_right_on_each_part():
+@pytest.mark.parametrize("rule", ["routed", "select"])
+def test_the_router_favours_the_member_that_is_right_on_each_part(rule):
     random = np.random.default_rng(0)
     patients = np.repeat(np.arange(60), 5)
     part = patients % 3
     centres = 4 * random.normal(size=(3, 8))
     chances = np.where(part == np.arange(3)[:, None], 0.95, 0.2) + random.uniform(-0.04, 0.04, 300)
-    ensemble = fitted(
-        evidence_from(chances, patients), centres[part] + random.normal(size=(300, 8))
-    )
+    evidence = evidence_from(chances, patients, centres[part] + random.normal(size=(300, 8)))
+    methods = fitted(evidence, {"rule": rule, "name": "router"}, {"rule": "mean"})
     for member, centre in enumerate(centres):
         new_scan = (centre + random.normal(size=8)).astype(np.float32)
-        assert route(ensemble.routing, ensemble.knowledge, new_scan)[member] > 0.9
-    assert ensemble.losses[ROUTED] < 0.3 * ensemble.losses["plain mean"]
+        assert methods["router"].weights_for(new_scan)[member] > 0.9
+    assert methods["router"].loss < 0.3 * methods["plain mean"].loss
 
 
 def test_the_router_gains_nothing_from_a_patients_own_slices():
@@ -53,19 +56,43 @@ def test_the_router_gains_nothing_from_a_patients_own_slices():
     lucky = random.integers(2, size=40)[patients]
     chances = np.where(lucky == np.arange(2)[:, None], 0.95, 0.3)
     descriptors = random.normal(size=(40, 8))[patients] + 0.01 * random.normal(size=(480, 8))
-    ensemble = fitted(evidence_from(chances, patients), descriptors)
-    assert ensemble.routing.strength == 0
-    assert ensemble.losses[ROUTED] > 0.95 * ensemble.losses["plain mean"]
+    methods = fitted(evidence_from(chances, patients, descriptors), {}, {"rule": "select"})
+    assert methods["routed"].routing.strength == 0
+    for name in ("routed", "one member by scan"):
+        assert methods[name].loss > 0.95 * methods["plain mean"].loss
 
 
 def test_weights_stay_at_the_mean_when_members_differ_by_chance_and_leave_it_for_a_dud():
-    random = np.random.default_rng(2)
-    chances, descriptors = random.uniform(0.3, 1, (4, 24)), random.normal(size=(24, 4))
-    by_chance = fitted(evidence_from(chances, np.arange(24)), descriptors)
-    assert by_chance.rivals["genetic search"].max() > 0.35
-    assert by_chance.routing.weights == pytest.approx([0.25] * 4)
+    chances = np.random.default_rng(2).uniform(0.3, 1, (4, 24))
+    by_chance = fitted(evidence_from(chances, np.arange(24)))
+    assert max(by_chance["genetic search"].routing.weights) > 0.35
+    assert by_chance["routed"].routing.weights == pytest.approx([0.25] * 4)
     chances[0] = 0.05
-    assert fitted(evidence_from(chances, np.arange(24)), descriptors).routing.weights[0] < 0.08
+    assert fitted(evidence_from(chances, np.arange(24)))["routed"].routing.weights[0] < 0.08
+
+
+def test_each_rule_weighs_only_its_own_members_and_the_first_is_served():
+    # Both kinds of case are right only when m2 has between 5/9 and 3/4 of the pair's weight.
+    chances = np.array([[0.0] * 4 + [0.8] * 4, [1.0] * 8, [0.9] * 4 + [0.4] * 4])
+    methods = fitted(
+        evidence_from(chances, np.arange(8), loss="error"),
+        {"rule": "genetic", "members": ["m0", "m2"]},
+        {"rule": "fixed", "members": ["m2", "m1"], "weights": [4, 1]},
+        {"rule": "mean", "members": ["m0", "m2"]},
+    )
+    *_, (name, served) = methods.items()
+    assert name == "genetic search: m0 + m2" and served.loss == 0
+    assert 5 / 9 < served.routing.weights[2] < 3 / 4 and served.routing.weights[1] == 0
+    assert sum(served.routing.weights) == pytest.approx(1)
+    assert methods["fixed weights: m2 4 + m1 1"].routing.weights == (0, 0.2, 0.8)
+    assert methods["plain mean: m0 + m2"].loss == 0.5
+
+
+@pytest.mark.parametrize(("distance_weight", "member"), [(0, 1), (0.2, 1), (0.3, 0)])
+def test_selection_trades_loss_against_distance(distance_weight, member):
+    # The near case gives member 0 a cost of 0.35 + lambda, the far one member 1 0.1 + 2 lambda.
+    losses = np.array([[0.35, 0.9], [0.8, 0.1]])
+    assert choose(losses, np.array([1.0, 2.0]), distance_weight) == member
 
 
 def test_the_search_finds_the_optimum_that_can_be_worked_out_by_hand():
@@ -102,7 +129,7 @@ def test_a_small_sample_of_voxels_gives_nearly_the_whole_volumes_loss(seed, shar
         for shift, axis in ((2, 1), (-3, 2))
     ]
     weights = np.array([share, 1 - share])
-    sample = sample_case(members, truth, 600)
+    sample = sample_case(members, truth, 600, np.zeros(1))
     exact = ((fuse(members, weights) - truth) ** 2).sum() / truth.sum()
     assert sample.probabilities.shape == (2, 600, 1)
     assert Evidence.gather([sample], [0], "brier").case_losses(weights)[0] == pytest.approx(
@@ -122,10 +149,8 @@ def test_a_knowledge_base_answers_alike_after_saving_and_never_with_the_excluded
     built = KnowledgeBase.build(descriptors, np.ones((50, 2)), np.arange(50) // 45)
     built.save(tmp_path / "index", tmp_path / "cases")
     loaded = KnowledgeBase.load(tmp_path / "index", tmp_path / "cases")
-    assert (
-        loaded.neighbours(descriptors[7], 5).tolist()
-        == built.neighbours(descriptors[7], 5).tolist()
-    )
-    assert loaded.neighbours(descriptors[7], 5)[0] == 7
-    others = loaded.neighbours(descriptors[7], 32, not_of_patient=0)
+    cases, distances = loaded.neighbours(descriptors[7], 5)
+    assert cases.tolist() == built.neighbours(descriptors[7], 5)[0].tolist()
+    assert (cases[0], distances[0]) == (7, 0)
+    others, _ = loaded.neighbours(descriptors[7], 32, not_of_patient=0)
     assert len(others) and others.min() >= 45

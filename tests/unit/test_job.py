@@ -3,7 +3,7 @@ import yaml
 
 from tumorboard.errors import TumorboardError
 from tumorboard.job import load_job, parse_setting
-from tumorboard.planning.members import check_names
+from tumorboard.planning.checks import check_names
 
 CLEAN = "data: scans\ntime_limit: 10m\nmembers:\n  - model: resnet18\n    learning_rate: 0.001\n"
 
@@ -32,6 +32,9 @@ def test_a_job_as_people_save_it_is_the_clean_job(tmp_path, saved):
         ("membres: []", "unknown key 'membres'. Did you mean 'members'?"),
         ("members: [{model: a, epoch: 3}]", "'members.0.epoch'. Did you mean 'epochs'?"),
         ("split: {tset: 0.2}", "Did you mean 'test'?"),
+        ("preprocess: {steps: [{step: median, sise: 3}]}", "Did you mean 'size'?"),
+        ("preprocess: {steps: [medain]}", "'median'"),
+        ("ensembles: [{rule: fixed, members: [a, b], weights: [1]}]", "one number for each"),
         ("time_limit: 10", "Give its unit"),
         ("seed: 1\nseed: 2", "line 2: not valid YAML: 'seed' is given twice"),
         ("data: [", "not valid YAML"),
@@ -71,6 +74,11 @@ def test_settings_reach_into_sections_and_members(tmp_path):
         ({"model": "smp/FPN", "task": "classify"}, "cannot classify"),
         ({"model": "resnet18", "task": "clasify"}, "Did you mean 'classify'?"),
         ({"model": "monai/UNet", "pretrained": True}, "has no pretrained weights"),
+        ({"model": "resnet18", "heads": ["smv"]}, "Did you mean 'head/svm'?"),
+        ({"model": "head/knn", "inputs": ["textur"]}, "Did you mean 'texture'?"),
+        ({"model": "resnet18", "fuzzy": True}, "takes no `fuzzy`"),
+        ({"model": "resnet18", "tune": {"learning_rat": [1]}}, "Did you mean 'learning_rate'?"),
+        ({"model": "smp/FPN", "tune": {"encoder": ["resnet_34"]}}, "Did you mean 'resnet34'?"),
         ("support.tiny_models:tini", "Did you mean 'tiny'?"),
         ("nowhere.py:make", "could not load 'nowhere.py'"),
     ],

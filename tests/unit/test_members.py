@@ -11,16 +11,15 @@ from tumorboard.errors import TumorboardError
 from tumorboard.inference.runtimes import OnnxRuntime, TorchRuntime
 from tumorboard.members.adapters import SliceWise
 from tumorboard.members.build import build_member
+from tumorboard.members.heads import MODELS as HEADS
 from tumorboard.members.monai_models import MODELS
+from tumorboard.members.published import MODELS as PUBLISHED
 from tumorboard.members.registry import find_family
 from tumorboard.members.spec import MemberSpec, Slot
-from tumorboard.preprocess.preprocessing import Preprocessing
-from tumorboard.scans import Channels
 from tumorboard.tasks import Classification, Segmentation
 from tumorboard.training.export import export_member
-from tumorboard.training.lesson import Lesson, slot_for
+from tumorboard.training.lesson import Lesson
 from tumorboard.training.loop import train_network
-from tumorboard.training.options import Augmentation
 
 PICTURE, VOLUME = (40, 36), (24, 20, 16)
 SMALL = {
@@ -29,6 +28,10 @@ SMALL = {
 }
 CONTRACT = [
     *(({"model": f"monai/{name}", "options": SMALL.get(name, {})}, VOLUME) for name in MODELS),
+    *(({"model": f"tumorboard/{name}"}, PICTURE) for name in PUBLISHED),
+    *(({"model": f"head/{name}"}, (40, 1)) for name in HEADS),
+    ({"model": "monai/UNet", "fuzzy": True}, VOLUME),
+    ({"model": "smp/UnetPlusPlus", "encoder": "tu-resnet10t", "fuzzy": True}, PICTURE),
     ({"model": "monai/UNet"}, PICTURE),
     ({"model": "timm/mobilenetv2_050", "precision": "bfloat16"}, PICTURE),
     ({"model": "timm/resnet10t", "size": 32}, VOLUME),
@@ -39,19 +42,19 @@ CONTRACT = [
 
 
 def lesson_for(spec, window, folder):
-    """Four cases: a bright block in one corner or the other."""
+    """Eight cases: a bright block in one corner or the other."""
     family, name = find_family(spec)
     dense = family.is_dense(name)
     task = Segmentation(scheme=BINARY) if dense else Classification(classes=("a", "b"))
     cases = []
-    for number in range(4):
+    for number in range(8):
         block = np.zeros((1, *window), np.float32)
-        block[(0, *[slice(2, 12) if number % 2 else slice(-14, -1)] * len(window))] = 1
+        block[(0, *[slice(12) if number % 2 else slice(-13, None)] * len(window))] = 1
         noise = np.random.default_rng(number).uniform(0, 0.3, block.shape)
         target = block if dense else np.eye(2)[number % 2]
         cases.append(
             {
-                "image": (block * (1 + number % 2) + noise).astype(np.float16),
+                "image": (block * (1 + 0.5 * (number % 2)) + noise).astype(np.float16),
                 "target": (255 * target).astype(np.uint8),
                 "amounts": target.reshape(len(target), -1).sum(1),
             }
@@ -59,14 +62,15 @@ def lesson_for(spec, window, folder):
     return Lesson(
         name="member",
         task=task,
-        preprocessing=Preprocessing(channels=Channels(names=("grey",)), window=window),
+        window=window,
+        spacing=None,
         cache=Cache.write(folder / "cache", cases),
-        augmentation=Augmentation(rotation=0, shear=0, shift=0, zoom=0, intensity=0, flip=False),
+        augmentation=None,
         batch_size=2 if dense else 4,
         learning_rate=0.01 if dense else 0.002,
-        steps=30 if dense else 60,
+        steps=45 if dense else 60,
         most_steps=1,
-        precision=spec.precision,
+        precision=spec.precision or "float32",
         seed=0,
     )
 
@@ -75,7 +79,7 @@ def lesson_for(spec, window, folder):
 def test_a_member_learns_saves_loads_and_exports(member, window, tmp_path):
     spec = MemberSpec(**member, pretrained=False)
     lesson = lesson_for(spec, window, tmp_path)
-    slot = slot_for(lesson.task, lesson.preprocessing)
+    slot = Slot(1, len(lesson.task.outputs), window, lesson.task.dense)
     images, truth = lesson.cache.stack("image").astype(np.float32), lesson.cache.stack("target") > 0
     network = build_member(spec, slot, seed=0).network
 
@@ -86,7 +90,7 @@ def test_a_member_learns_saves_loads_and_exports(member, window, tmp_path):
     tallies = [
         lesson.task.tally(lesson.task.activate(a), b) for a, b in zip(logits, truth, strict=True)
     ]
-    assert lesson.task.scores(np.stack(tallies), np.arange(4))[lesson.task.headline] > 0.7
+    assert lesson.task.scores(np.stack(tallies), np.arange(8))[lesson.task.headline] > 0.7
     reloaded = build_member(spec, slot, seed=1).network
     reloaded.load_state_dict(load_file(tmp_path / "weights.safetensors"))
     assert np.allclose(TorchRuntime(reloaded)(images), logits, atol=1e-3, rtol=1e-3)

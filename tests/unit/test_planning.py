@@ -12,9 +12,9 @@ from tumorboard.datasets.splits import split_cases
 from tumorboard.errors import TumorboardError
 from tumorboard.job import load_job
 from tumorboard.planning.budget import Budget
-from tumorboard.planning.course import prepare_course
 from tumorboard.planning.hardware import Hardware
 from tumorboard.planning.members import choose_members, choose_tasks
+from tumorboard.planning.preparation import prepare_course
 from tumorboard.training.examples import draw_batches
 
 

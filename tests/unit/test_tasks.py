@@ -2,7 +2,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from sklearn.metrics import accuracy_score, balanced_accuracy_score
+from sklearn import metrics
 
 from scans.scan_files import phantom, read, write_nifti
 from tumorboard.datasets.mask_scheme import BINARY, BRATS_2021, BRATS_DECATHLON, LITS
@@ -72,8 +72,10 @@ def test_accuracy_agrees_with_scikit_learn():
     random, task = np.random.default_rng(0), Classification(classes=("a", "b", "c"))
     probabilities, labels = random.dirichlet([1] * 3, 50), random.choice(3, 50, p=[0.6, 0.3, 0.1])
     scores = task.scores(np.stack([probabilities, np.eye(3)[labels]], 1), np.arange(50))
-    assert scores["accuracy"] == pytest.approx(accuracy_score(labels, probabilities.argmax(1)))
-    balanced = balanced_accuracy_score(labels, probabilities.argmax(1))
+    assert scores["accuracy"] == pytest.approx(
+        metrics.accuracy_score(labels, probabilities.argmax(1))
+    )
+    balanced = metrics.balanced_accuracy_score(labels, probabilities.argmax(1))
     assert scores["balanced_accuracy"] == pytest.approx(balanced)
 
 
@@ -83,3 +85,34 @@ def test_accuracy_agrees_with_scikit_learn():
 def test_healthy_slices_do_not_outvote_a_slice_with_a_finding(common, pooled):
     slices = [Findings(probabilities={"glioma": p, common: 1 - p}) for p in (0.1, 0.1, 0.9, 0.2)]
     assert Classification(classes=("glioma", common)).pool(slices)["label"] == pooled
+
+
+def test_the_papers_scores_agree_with_scikit_learn():
+    random = np.random.default_rng(1)
+    task = Classification(classes=("a", "b", "c", "d", "healthy"))
+    labels = random.integers(5, size=200)
+    probabilities = random.dirichlet([1] * 5, 200) * 0.8 + 0.2 * np.eye(5)[labels]
+    said = probabilities.argmax(1)
+    scores = task.scores(np.stack([probabilities, np.eye(5)[labels]], 1), np.arange(200))
+    expected = {
+        "kappa": metrics.cohen_kappa_score(labels, said),
+        "macro_f1": metrics.f1_score(labels, said, average="macro"),
+        "top_3_accuracy": metrics.top_k_accuracy_score(labels, probabilities, k=3),
+        "sensitivity": metrics.recall_score(labels != 4, said != 4),
+        "specificity": metrics.recall_score(labels == 4, said == 4),
+    }
+    assert {name: scores[name] for name in expected} == pytest.approx(expected)
+    assert set(task.further_scores) < set(scores)
+
+
+def test_thresholded_iou_is_the_share_of_cases_above_each_threshold():
+    # The IoUs are 3/4, 1/2, 0 for a false lesion, and 1 for two empty masks.
+    masks = [("1110", "1111"), ("0110", "0010"), ("1000", "0000"), ("0000", "0000")]
+    scores = dice_scores(*((0, *pair) for pair in masks))
+    assert [scores["iou_over"][limit] for limit in ("0.4", "0.5", "0.8")] == [0.75, 0.5, 0.25]
+    assert [scores["iou_over_without_empty"][limit] for limit in ("0.4", "0.5", "0.8")] == [
+        1,
+        0.5,
+        0,
+    ]
+    assert set(Segmentation.further_scores) < set(scores)

@@ -1,5 +1,6 @@
 """What a bundle says about itself. Changing these records changes the stored format."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from tumorboard.ensemble.router import Routing
@@ -22,8 +23,17 @@ def knowledge_files(task: str) -> tuple[str, str]:
     return f"knowledge/{task}.hnsw", f"knowledge/{task}.safetensors"
 
 
+class SweepResult(Record):
+    settings: dict[str, Any]
+    validation_loss: float
+    validation_score: float | None
+
+
 class MemberRecord(Record):
     name: str
+    inputs: tuple[str, ...] = ()
+    """For a head, where its features come from. A network has none."""
+    sweep: tuple[SweepResult, ...] = ()
     pretrained_weights: str | None
     licence: str | None
     training: dict[str, Any]
@@ -38,6 +48,12 @@ class Panel(Record):
     members: tuple[MemberRecord, ...]
     routing: Routing
     known_cases: int
+
+    def networks_for(self, weights: Sequence[float]) -> list[MemberRecord]:
+        """The networks that must run: those with a weight, and those that feed a head with one."""
+        used = [member for member, weight in zip(self.members, weights, strict=True) if weight]
+        names = {name for member in used for name in member.inputs or [member.name]}
+        return [member for member in self.members if member.name in names]
 
 
 class MethodResult(Record):

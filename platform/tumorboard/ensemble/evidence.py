@@ -27,13 +27,18 @@ class CaseSample(NamedTuple):
     """How many voxels each row represents."""
     amount: float
     """The sum of the whole truth: the size of the lesion, or 1 for a class."""
+    misses: np.ndarray
+    """For each member, one minus its IoU with the truth."""
+    descriptor: np.ndarray
 
 
 def rows_per_case(cases: int) -> int:
     return max(_FEWEST_ROWS, ROW_BUDGET // max(1, cases))
 
 
-def sample_case(members: Sequence[np.ndarray], truth: np.ndarray, rows: int) -> CaseSample:
+def sample_case(
+    members: Sequence[np.ndarray], truth: np.ndarray, rows: int, descriptor: np.ndarray
+) -> CaseSample:
     """Draw voxels in proportion to the worst member's error there.
 
     No fusion errs where no member does, so few rows give a close estimate of any fusion's loss.
@@ -49,7 +54,15 @@ def sample_case(members: Sequence[np.ndarray], truth: np.ndarray, rows: int) -> 
         chosen = np.searchsorted(edges, (np.arange(rows) + 0.5) * edges[-1] / rows)
         stands_for = edges[-1] / (rows * error[chosen])
     probabilities = np.stack([member[:, chosen].T for member in flat])
-    return CaseSample(probabilities, truth[:, chosen].T, stands_for, float(truth.sum()))
+    real = truth > 0.5
+    misses = np.array([_miss(member > 0.5, real) for member in flat])
+    return CaseSample(
+        probabilities, truth[:, chosen].T, stands_for, float(truth.sum()), misses, descriptor
+    )
+
+
+def _miss(found: np.ndarray, real: np.ndarray) -> float:
+    return float(np.count_nonzero(found ^ real) / (np.count_nonzero(found | real) or 1))
 
 
 @dataclass(frozen=True)
@@ -60,6 +73,9 @@ class Evidence:
     row_cases: np.ndarray
     patients: np.ndarray
     """A number for each case's patient, counting from zero."""
+    misses: np.ndarray
+    """(cases, members)"""
+    descriptors: np.ndarray
     loss: str
 
     @classmethod
@@ -78,6 +94,8 @@ class Evidence:
             (stands_for / scale[row_cases]).astype(np.float32),
             row_cases,
             numbers,
+            np.stack([sample.misses for sample in samples]),
+            np.stack([sample.descriptor for sample in samples], dtype=np.float32),
             loss,
         )
 
@@ -88,6 +106,10 @@ class Evidence:
     @property
     def patient_count(self) -> int:
         return int(self.patients.max()) + 1
+
+    def of_members(self, places: Sequence[int]) -> "Evidence":
+        kept = list(places)
+        return replace(self, probabilities=self.probabilities[kept], misses=self.misses[:, kept])
 
     def of_cases(self, kept: np.ndarray) -> "Evidence":
         """The same evidence with the rows of other cases left out."""

@@ -1,6 +1,7 @@
 """Weighted fusion, and the simple weightings that the search is compared with."""
 
 from collections.abc import Sequence
+from functools import reduce
 
 import numpy as np
 
@@ -10,15 +11,8 @@ _GREEDY_PICKS = 20
 
 
 def fuse(members: Sequence[np.ndarray], weights: np.ndarray) -> np.ndarray:
-    fused = np.zeros_like(members[0])
-    for member, weight in zip(members, weights.tolist(), strict=True):
-        if weight:
-            fused += weight * member
-    return fused
-
-
-def equal_weights(members: int) -> np.ndarray:
-    return np.full(members, 1 / members)
+    shares = zip(members, weights.tolist(), strict=True)
+    return reduce(np.add, (weight * member for member, weight in shares if weight))
 
 
 def best_single(evidence: Evidence) -> np.ndarray:

@@ -48,8 +48,8 @@ class KnowledgeBase:
 
     def neighbours(
         self, descriptor: np.ndarray, count: int, not_of_patient: int | None = None
-    ) -> np.ndarray:
-        """Up to `count` cases, nearest first."""
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Up to `count` cases, nearest first, and their distances in standard deviations."""
         query = (descriptor - self.centre) / self.scale
         allowed = None
         if not_of_patient is not None:
@@ -57,7 +57,8 @@ class KnowledgeBase:
         count = min(count, len(self.patients))
         while count:
             try:
-                return self.index.knn_query(query, count, 1, allowed)[0][0].astype(np.int64)
+                cases, squares = self.index.knn_query(query, count, 1, allowed)
+                return cases[0].astype(np.int64), np.sqrt(squares[0] / len(query))
             except RuntimeError:  # hnswlib's answer when it reaches fewer cases than that
                 count //= 2
-        return np.empty(0, np.int64)
+        return np.empty(0, np.int64), np.empty(0)

@@ -3,13 +3,12 @@
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
-import numpy as np
-
 from tumorboard.bundles.bundle import Bundle
 from tumorboard.errors import ScanError, TumorboardError
 from tumorboard.folders import scratch_folder
+from tumorboard.inference.members import Member, Opinion
 from tumorboard.inference.prediction import Failure, Prediction
-from tumorboard.inference.stages import Fusion, Member, Origin, Preprocess, Router, pool
+from tumorboard.inference.stages import Fusion, Origin, Preprocess, Router, pool
 from tumorboard.scans import Found, find_scans, read_scan
 from tumorboard.scans.scan import Scan, ScanSource
 from tumorboard.workers import ordered_map, usable_cores
@@ -44,9 +43,9 @@ class Predictor:
         self.scans_at_once, threads = share_cores(self.panels[0].preprocessing.dimensions)
         self._preprocess = Preprocess(bundle)
         self._members = {
-            member.name: Member.load(bundle, panel, member.name, threads)
+            member.name: Member.load(bundle, panel, member, threads)
             for panel in self.panels
-            for member in panel.members
+            for member in panel.networks_for(panel.routing.weights)
         }
         self._router = Router(bundle)
         self.fusion = Fusion(bundle)
@@ -73,14 +72,16 @@ class Predictor:
             raise TumorboardError(f"{name}: there are no predictions to pool.")
         return pool(self.panels, name, slices)
 
-    def consult(self, scan: Scan) -> tuple[Origin, dict[str, np.ndarray], dict[str, float]]:
-        """Everything up to fusion: each member's probabilities and its weight."""
+    def consult(self, scan: Scan) -> tuple[Origin, dict[str, Opinion], dict[str, float]]:
+        """Everything up to fusion: the opinions of the networks that matter, and the weights."""
         prepared = self._preprocess(scan)
-        outputs = {
+        weights = self._router(prepared.descriptors)
+        opinions = {
             name: member([prepared.images[member.task.name]])[0]
             for name, member in self._members.items()
+            if name in weights
         }
-        return prepared.origin, outputs, self._router(prepared.descriptors)
+        return prepared.origin, opinions, weights
 
     def _attempt(self, source: ScanSource) -> Prediction | Failure:
         try:

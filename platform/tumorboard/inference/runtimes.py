@@ -1,5 +1,6 @@
 """Ways to run a member. A runtime is any callable from a float32 batch to logits."""
 
+import threading
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -30,9 +31,11 @@ class OnnxRuntime:
 class TorchRuntime:
     def __init__(self, network: "nn.Module", device: str = "cpu") -> None:
         self._network, self._device = network.to(device).eval(), device
+        # Some networks hook their own layers for the length of a call.
+        self._lock = threading.Lock()
 
     def __call__(self, batch: np.ndarray) -> np.ndarray:
         import torch
 
-        with torch.no_grad():
+        with self._lock, torch.no_grad():
             return self._network(torch.from_numpy(batch).to(self._device)).cpu().numpy()

@@ -7,18 +7,16 @@ from typing import Any
 import numpy as np
 
 from tumorboard.bundles.bundle import Bundle
-from tumorboard.bundles.manifest import ONNX_FILE, Panel, knowledge_files, member_folder
+from tumorboard.bundles.manifest import Panel, knowledge_files
 from tumorboard.ensemble.descriptor import describe
 from tumorboard.ensemble.fusion import fuse
 from tumorboard.ensemble.knowledge_base import KnowledgeBase
 from tumorboard.ensemble.router import route
 from tumorboard.errors import ScanError
+from tumorboard.inference.members import Member, Opinion
 from tumorboard.inference.prediction import Prediction
-from tumorboard.inference.runtimes import OnnxRuntime, Runtime
-from tumorboard.inference.windows import run_windows
 from tumorboard.preprocess.preprocessing import Placement
 from tumorboard.scans.scan import Grid, Scan
-from tumorboard.tasks import Task
 
 
 @dataclass(frozen=True)
@@ -29,6 +27,8 @@ class Origin:
     grid: Grid
     placements: dict[str, Placement]
     repairs: tuple[str, ...]
+    measured: dict[str, dict[str, np.ndarray]]
+    """Features for heads."""
 
 
 @dataclass(frozen=True)
@@ -46,26 +46,15 @@ class Preprocess:
     def __call__(self, scan: Scan) -> Prepared:
         images: dict[str, np.ndarray] = {}
         placements: dict[str, Placement] = {}
+        measured: dict[str, dict[str, np.ndarray]] = {}
         for panel in self._panels:
-            images[panel.task.name], placements[panel.task.name] = panel.preprocessing.prepare(scan)
+            task = panel.task.name
+            images[task], placements[task] = panel.preprocessing.prepare(scan)
+            measured[task] = panel.preprocessing.measure(images[task])
         descriptors = {task: describe(image) for task, image in images.items()}
-        return Prepared(images, descriptors, Origin(scan.name, scan.grid, placements, scan.repairs))
-
-
-@dataclass(frozen=True)
-class Member:
-    task: Task
-    window: tuple[int, ...]
-    runtime: Runtime
-
-    @classmethod
-    def load(cls, bundle: Bundle, panel: Panel, name: str, threads: int) -> "Member":
-        model = bundle.file(f"{member_folder(name)}/{ONNX_FILE}")
-        return cls(panel.task, panel.preprocessing.window, OnnxRuntime(model, threads))
-
-    def __call__(self, images: Sequence[np.ndarray]) -> list[np.ndarray]:
-        """Probabilities for each prepared image."""
-        return [self.task.activate(one) for one in run_windows(self.runtime, images, self.window)]
+        return Prepared(
+            images, descriptors, Origin(scan.name, scan.grid, placements, scan.repairs, measured)
+        )
 
 
 class Router:
@@ -78,29 +67,44 @@ class Router:
         }
 
     def __call__(self, descriptors: Mapping[str, np.ndarray]) -> dict[str, float]:
-        """Each member's weight for this scan."""
+        """The members to hear on this scan, with their weights. Zero is for a head's backbone."""
         weights: dict[str, float] = {}
         for panel in self._panels:
             task = panel.task.name
-            routed = route(panel.routing, self._knowledge.get(task), descriptors[task])
-            weights |= zip((member.name for member in panel.members), routed.tolist(), strict=True)
+            routed = route(panel.routing, self._knowledge.get(task), descriptors[task]).tolist()
+            networks = panel.networks_for(routed)
+            for member, weight in zip(panel.members, routed, strict=True):
+                if weight or member in networks:
+                    weights[member.name] = weight
         return weights
 
 
 class Fusion:
     def __init__(self, bundle: Bundle) -> None:
         self._manifest = bundle.manifest
+        self._heads = {
+            member.name: Member.load(bundle, panel, member, threads=1)
+            for panel in self._manifest.panels
+            for member, weight in zip(panel.members, panel.routing.weights, strict=True)
+            if member.inputs and weight
+        }
 
     def probabilities(
         self,
         panel: Panel,
         origin: Origin,
-        outputs: Mapping[str, np.ndarray],
+        opinions: Mapping[str, Opinion],
         weights: Mapping[str, float],
     ) -> np.ndarray:
         """One task's fused probabilities, on the scan's own grid."""
-        names = [member.name for member in panel.members]
-        fused = fuse([outputs[name] for name in names], np.array([weights[name] for name in names]))
+        names = [member.name for member in panel.members if weights.get(member.name)]
+        heard = [
+            self._heads[name].conclude(opinions, origin.measured[panel.task.name])
+            if name in self._heads
+            else opinions[name].probabilities
+            for name in names
+        ]
+        fused = fuse(heard, np.array([weights[name] for name in names]))
         if not np.isfinite(fused).all():
             raise ScanError(
                 f"{origin.name}: the models gave no valid answer for it. Check that it is the kind "
@@ -109,11 +113,11 @@ class Fusion:
         return panel.task.to_scan(fused, origin.placements[panel.task.name])
 
     def __call__(
-        self, origin: Origin, outputs: Mapping[str, np.ndarray], weights: Mapping[str, float]
+        self, origin: Origin, opinions: Mapping[str, Opinion], weights: Mapping[str, float]
     ) -> Prediction:
         findings: dict[str, Any] = {}
         for panel in self._manifest.panels:
-            probabilities = self.probabilities(panel, origin, outputs, weights)
+            probabilities = self.probabilities(panel, origin, opinions, weights)
             findings |= panel.task.findings(probabilities, origin.grid)
         return Prediction(
             input=origin.name,
@@ -131,7 +135,7 @@ def pool(panels: Sequence[Panel], name: str, scans: Sequence[Prediction]) -> Pre
     for panel in panels:
         findings |= panel.task.pool(scans)
     members = {
-        member: sum(scan.members[member] for scan in scans) / len(scans)
-        for member in scans[0].members
+        member: sum(scan.members.get(member, 0) for scan in scans) / len(scans)
+        for member in dict.fromkeys(name for scan in scans for name in scan.members)
     }
     return Prediction(input=name, version=scans[0].version, members=members, **findings)

@@ -1,5 +1,8 @@
 """Wrappers that fit a network to the shape of the data. They are exported along with it."""
 
+from contextlib import ExitStack
+
+import numpy as np
 import torch
 from torch import nn
 from torch.nn import functional
@@ -57,3 +60,55 @@ class SliceWise(nn.Module):
         logits = logits.reshape(-1, self.count, *map(int, logits.shape[1:]))
         # A soft maximum, because a finding may show on only a few slices.
         return logits.movedim(1, self.axis) if self.dense else logits.logsumexp(1)
+
+
+class Centred(nn.Module):
+    """Moves tissue from one to zero, for pretrained networks with no batch norm to do it."""
+
+    def __init__(self, network: nn.Module) -> None:
+        super().__init__()
+        self.network = network
+
+    def forward(self, batch: torch.Tensor) -> torch.Tensor:
+        return self.network(batch - 1)
+
+
+class WithFeatures(nn.Module):
+    """Once trained, follows a classifier's logits with the features that its last layer saw."""
+
+    def __init__(self, network: nn.Module) -> None:
+        super().__init__()
+        self.network = network
+
+    def forward(self, batch: torch.Tensor) -> torch.Tensor:
+        if self.training:
+            return self.network(batch)
+        seen: list[torch.Tensor] = []
+        with ExitStack() as hooks:
+            for layer in self.network.modules():
+                if isinstance(layer, nn.Linear | nn.Conv2d | nn.Conv3d):
+                    hooks.enter_context(
+                        layer.register_forward_pre_hook(lambda _, given: seen.append(given[0]))
+                    )
+            logits = self.network(batch)
+        features = seen[-1].flatten(2).mean(2) if seen[-1].ndim > 2 else seen[-1]
+        # A network that goes slice by slice has a row for each slice.
+        features = features.reshape(logits.shape[0], -1, int(features.shape[1])).mean(1)
+        return torch.cat([logits, features], 1)
+
+
+class Standardised(nn.Module):
+    """Picks and scales the features that a head was fitted on."""
+
+    def __init__(
+        self, network: nn.Module, columns: np.ndarray, centre: np.ndarray, scale: np.ndarray
+    ) -> None:
+        super().__init__()
+        self.network = network
+        self.columns, self.centre, self.scale = (
+            nn.Buffer(torch.tensor(array)) for array in (columns, centre, scale)
+        )
+
+    def forward(self, features: torch.Tensor) -> torch.Tensor:
+        scaled = (features[:, self.columns] - self.centre) / self.scale
+        return self.network(scaled[:, None, :, None])

@@ -6,6 +6,7 @@ import torch
 
 from tumorboard.errors import TumorboardError
 from tumorboard.members.adapters import Padded, Resized, SliceWise
+from tumorboard.members.fuzzy import Fuzzy
 from tumorboard.members.registry import Built, find_family
 from tumorboard.members.spec import MemberSpec, Slot
 
@@ -35,7 +36,7 @@ def build_member(spec: MemberSpec, slot: Slot, seed: int) -> Built:
 
 def _fitted(spec: MemberSpec, slot: Slot) -> Built:
     family, name = find_family(spec)
-    by_slice = family.flat and len(slot.shape) == 3
+    by_slice = family.is_flat(name) and len(slot.shape) == 3
     shape, channels = slot.shape, slot.channels
     if by_slice:
         shape = tuple(side for axis, side in enumerate(shape) if axis != slot.slice_axis)
@@ -43,6 +44,11 @@ def _fitted(spec: MemberSpec, slot: Slot) -> Built:
     seen = tuple(max(1, side * spec.size // max(shape)) for side in shape) if spec.size else shape
     built = family.build(name, spec, replace(slot, channels=channels, shape=seen))
     network = built.network
+    if spec.fuzzy:
+        if not built.stages:
+            raise TumorboardError(f"Model '{spec.model}' has no encoder stages to make fuzzy.")
+        example = torch.zeros(1, channels, *(side + -side % built.multiple for side in seen))
+        network = Fuzzy(network, built.stages, example)
     if any(side % built.multiple for side in seen):
         network = Padded(network, seen, built.multiple, slot.dense)
     if seen != shape:

@@ -4,9 +4,10 @@ from collections.abc import Callable
 from typing import Any
 
 from monai.networks import nets
+from monai.networks.layers import SkipConnection
 
 from tumorboard.errors import TumorboardError, did_you_mean
-from tumorboard.members.registry import Built, Family
+from tumorboard.members.registry import Built, Family, refuse_pretrained
 from tumorboard.members.spec import MemberSpec, Slot
 
 Factory = Callable[[Slot, dict[str, Any]], Built]
@@ -39,7 +40,13 @@ def _unet(slot: Slot, options: dict[str, Any]) -> Built:
         "num_res_units": 2,
         "norm": "batch",
     }
-    return Built(nets.UNet(**_ends(slot), **sizes | options), 2**halvings)
+    network = nets.UNet(**_ends(slot), **sizes | options)
+    # Each level is a sequence of its way down, the levels below it, and its way up.
+    levels = [list(level.children()) for level in network.modules()]
+    downs = [
+        parts[0] for parts in levels if len(parts) == 3 and isinstance(parts[1], SkipConnection)
+    ]
+    return Built(network, 2**halvings, stages=tuple(downs))
 
 
 @_register("SegResNet")
@@ -50,7 +57,7 @@ def _segresnet(slot: Slot, options: dict[str, Any]) -> Built:
         "norm": "batch",
     } | options
     network = nets.SegResNet(**_ends(slot), **sizes)
-    return Built(network, 2 ** (len(network.blocks_down) - 1))
+    return Built(network, 2 ** (len(network.blocks_down) - 1), stages=tuple(network.down_layers))
 
 
 @_register("DynUNet")
@@ -64,14 +71,17 @@ def _dynunet(slot: Slot, options: dict[str, Any]) -> Built:
         "upsample_kernel_size": [2] * halvings,
         "norm_name": "batch",
     }
-    return Built(nets.DynUNet(**_ends(slot), **sizes | options), 2**halvings)
+    network = nets.DynUNet(**_ends(slot), **sizes | options)
+    return Built(network, 2**halvings, stages=(network.input_block, *network.downsamples))
 
 
 @_register("SwinUNETR")
 def _swinunetr(slot: Slot, options: dict[str, Any]) -> Built:
     # Batch norm: instance norm fails on the single voxel that a small window shrinks to.
     sizes: dict[str, Any] = {"feature_size": 24, "norm_name": "batch"}
-    return Built(nets.SwinUNETR(**_ends(slot), **sizes | options), 32)
+    network = nets.SwinUNETR(**_ends(slot), **sizes | options)
+    stages = (network.encoder1, network.encoder2, network.encoder3, network.encoder4)
+    return Built(network, 32, stages=stages)
 
 
 @_register("ResNet", dense=False)
@@ -103,10 +113,7 @@ class Monai(Family):
         if name not in MODELS:
             nearest = did_you_mean(spec.model, [f"monai/{known}" for known in MODELS])
             raise TumorboardError(f"There is no MONAI member '{name}'. {nearest}")
-        if spec.pretrained:
-            raise TumorboardError(
-                f"Model '{spec.model}' has no pretrained weights. Remove `pretrained: true`."
-            )
+        refuse_pretrained(spec)
 
     def is_dense(self, name: str) -> bool:
         return MODELS[name][1]

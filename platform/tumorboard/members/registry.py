@@ -16,6 +16,8 @@ FAMILIES = {
     "timm": "tumorboard.members.timm_models",
     "smp": "tumorboard.members.smp_models",
     "monai": "tumorboard.members.monai_models",
+    "tumorboard": "tumorboard.members.published",
+    "head": "tumorboard.members.heads",
 }
 _USER_FACTORIES = "tumorboard.members.user_models"
 
@@ -28,14 +30,19 @@ class Built:
     weights: str | None = None
     """Where the pretrained weights came from."""
     licence: str | None = None
+    stages: tuple["nn.Module", ...] = ()
+    """The parts of a segmenter whose outputs are its encoder's feature maps."""
 
 
 class Family(ABC):
     """A module in `FAMILIES` has one of these as its `family`."""
 
-    flat = False
-    """Whether its networks are 2D only, and so go through volumes slice by slice."""
-    has_encoders = False
+    def is_flat(self, name: str) -> bool:
+        """Whether the network is 2D only, and so goes through volumes slice by slice."""
+        return False
+
+    def has_encoder(self, name: str) -> bool:
+        return False
 
     @abstractmethod
     def check(self, name: str, spec: MemberSpec) -> None:
@@ -68,5 +75,24 @@ def find_family(spec: MemberSpec) -> tuple[Family, str]:
 def check_member(spec: MemberSpec) -> None:
     family, name = find_family(spec)
     family.check(name, spec)
-    if spec.encoder and not family.has_encoders:
-        raise TumorboardError(f"Model '{spec.model}' takes no encoder. Remove that key.")
+    misplaced = {
+        "encoder": not family.has_encoder(name),
+        "fuzzy": family.is_dense(name) is False,
+        "heads": family.is_dense(name) or spec.is_head,
+        "tune": spec.is_head,
+        "size": spec.is_head,
+        "inputs": not spec.is_head,
+        "select": not spec.is_head,
+    }
+    for key, wrong in misplaced.items():
+        if wrong and getattr(spec, key):
+            raise TumorboardError(f"Model '{spec.model}' takes no `{key}`. Remove that key.")
+    if spec.is_head and not spec.inputs:
+        raise TumorboardError(f"Model '{spec.model}' needs `inputs`: members, or texture.")
+
+
+def refuse_pretrained(spec: MemberSpec) -> None:
+    if spec.pretrained:
+        raise TumorboardError(
+            f"Model '{spec.model}' has no pretrained weights. Remove `pretrained: true`."
+        )

@@ -27,6 +27,19 @@ class MemberSpec(Record):
     batch_size: Annotated[int, Field(ge=2, le=4096)] | None = None
     learning_rate: PositiveFloat | None = None
     precision: Precision | None = None
+    fuzzy: bool = False
+    heads: tuple[str, ...] = ()
+    """Short for further members `head/KIND` with this one as their input."""
+    inputs: tuple[str, ...] = ()
+    """For a head: the members whose features it takes, or "texture"."""
+    select: Literal["bee_colony"] | None = None
+    """For a head: how to choose among those features."""
+    tune: dict[str, Annotated[list[Any], Field(min_length=1)]] = Field(default_factory=dict)
+    """Values to try for dotted keys of this member. Every combination is trained."""
+
+    @property
+    def is_head(self) -> bool:
+        return self.model.lower().startswith("head/")
 
 
 @dataclass(frozen=True)

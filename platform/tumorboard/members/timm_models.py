@@ -4,15 +4,17 @@ from functools import partial
 from typing import Any
 
 import timm
+from torch import nn
 
-from tumorboard.members.adapters import Resized
+from tumorboard.members.adapters import Centred, Resized
 from tumorboard.members.hub import check_timm_name, downloading, timm_weights
 from tumorboard.members.registry import Built, Family
 from tumorboard.members.spec import MemberSpec, Slot
 
 
 class Timm(Family):
-    flat = True
+    def is_flat(self, name: str) -> bool:
+        return True
 
     def check(self, name: str, spec: MemberSpec) -> None:
         check_timm_name(name, "timm/")
@@ -38,6 +40,8 @@ class Timm(Family):
         for parameter in getattr(network.get_classifier(), "parameters", list)():
             parameter.data *= 0.01
         settings = network.pretrained_cfg
+        if weights and not any(isinstance(layer, nn.BatchNorm2d) for layer in network.modules()):
+            network = Centred(network)
         if settings.get("fixed_input_size") and "img_size" not in spec.options:
             network = Resized(network, tuple(settings["input_size"][1:]), dense=False)
         return Built(network, weights=weights, licence=licence)

@@ -69,7 +69,7 @@ class UserFactories(Family):
             raise TumorboardError(
                 f"Model '{name}' returned a {type(network).__name__}. Return a torch.nn.Module."
             )
-        return Built(network)
+        return Built(network, stages=tuple(getattr(network, "encoder_stages", ())))
 
 
 family = UserFactories()

@@ -51,7 +51,7 @@ class Dispatcher:
                 scaling_config=ScalingConfig(
                     num_workers=1, use_gpu="GPU" in resources, resources_per_worker=resources
                 ),
-                run_config=RunConfig(
+                run_config=RunConfig(  # type: ignore[arg-type]  # Ray annotates the old class
                     name=f"tumorboard-{secrets.token_hex(4)}",
                     storage_path=storage,
                     worker_runtime_env={"env_vars": variables},

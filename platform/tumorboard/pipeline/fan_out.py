@@ -29,10 +29,8 @@ def train_units(
     on_progress: Callable[[Mapping[str, tuple[float, float]]], None],
 ) -> dict[str, tuple[Outcome, float]]:
     """Each member's outcome and export gap, by the `time.monotonic()` deadline."""
-    for module in modules_from_files.values():
-        cloudpickle.register_pickle_by_value(module)
-    queue = [(unit.lesson.name, ray.put(unit)) for unit in units]
-    resources: dict[str, float] = {"CPU": units[0].threads} | ({"GPU": 1} if hardware.gpus else {})
+    queue = [(unit.lesson.name, ship(unit)) for unit in units]
+    resources = worker_resources(units[0], hardware)
     variables = _KEEP_MEMORY | {"OMP_NUM_THREADS": str(units[0].threads)}
     dispatcher: Any = (
         ray.remote(Dispatcher)
@@ -62,6 +60,17 @@ def train_units(
         return status.results
     finally:
         ray.kill(dispatcher)
+
+
+def ship(parcel: object) -> ray.ObjectRef:
+    """Put something that holds a network where workers can fetch it."""
+    for module in modules_from_files.values():
+        cloudpickle.register_pickle_by_value(module)
+    return ray.put(parcel)
+
+
+def worker_resources(unit: Unit, hardware: Hardware) -> dict[str, float]:
+    return {"CPU": unit.threads, "GPU": 1} if hardware.gpus else {"CPU": unit.threads}
 
 
 def _status(dispatcher: Any) -> Status:

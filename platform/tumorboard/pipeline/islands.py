@@ -1,6 +1,5 @@
 """The weight search on Ray Tune. A trial is one island evolving for one round."""
 
-import logging
 import time
 from collections.abc import Sequence
 from pathlib import Path
@@ -20,14 +19,7 @@ from tumorboard.ensemble.genetic import (
     migrate,
 )
 from tumorboard.errors import TumorboardError
-from tumorboard.pipeline.cluster import environment
-
-_QUIET_TUNE = {
-    "TUNE_DISABLE_SIGINT_HANDLER": "1",
-    "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
-    "TUNE_GLOBAL_CHECKPOINT_S": "100000",
-    "RAY_AIR_NEW_OUTPUT": "0",
-}
+from tumorboard.pipeline.quiet_tune import run_tuner
 
 
 class Island(tune.Trainable):
@@ -104,24 +96,13 @@ def search_weights(
     contested = [problem for problem in problems if problem.members > 1]
     archipelago = Archipelago([problem.members for problem in contested], options, seed, deadline)
     if contested:
-        logging.getLogger("ray.tune").setLevel(logging.ERROR)
-        at_once = min(options.islands, max(1, int(ray.cluster_resources()["CPU"])))
-        with environment(_QUIET_TUNE):
-            tune.Tuner(
-                tune.with_parameters(Island, problems=contested),
-                tune_config=tune.TuneConfig(
-                    search_alg=archipelago,
-                    num_samples=options.islands * options.rounds,
-                    max_concurrent_trials=at_once,
-                    reuse_actors=True,
-                ),
-                run_config=tune.RunConfig(
-                    name="weights",
-                    storage_path=str(storage),
-                    verbose=0,
-                    checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
-                ),
-            ).fit()
+        config = tune.TuneConfig(
+            search_alg=archipelago,
+            num_samples=options.islands * options.rounds,
+            max_concurrent_trials=min(options.islands, int(ray.cluster_resources()["CPU"])),
+            reuse_actors=True,
+        )
+        run_tuner(tune.with_parameters(Island, problems=contested), config, storage)
         if not archipelago.rounds_done:
             raise TumorboardError("The weight search did not finish a round. Run the job again.")
     found = zip(*archipelago.islands, strict=True)

@@ -28,23 +28,28 @@ class Unit:
 
 def work(config: dict[str, Any]) -> None:
     # Imported before a member is taken, so that the seconds it needs are not that member's.
-    import tumorboard.training.loop  # noqa: F401
+    import torch._dynamo  # noqa: F401  (the optimiser imports it)
 
     dispatcher = config["dispatcher"]
     while taken := ray.get(dispatcher.take.remote()):
         name, unit, seconds = taken
         try:
-            result = _train(unit, seconds, partial(dispatcher.report.remote, name))
+            started, fetched = time.monotonic(), ray.get(unit)
+            left = seconds and seconds - (time.monotonic() - started)
+            result = train_unit(fetched, left, partial(dispatcher.report.remote, name))
         except Exception as error:
-            known = isinstance(error, TumorboardError)
-            message = str(error) if known else f"Member '{name}' failed in training: {error}"
-            ray.get(dispatcher.fail.remote(message))
+            ray.get(dispatcher.fail.remote(explain_failure(name, error)))
             return
         ray.get(dispatcher.finish.remote(name, result[0].loss, result))
 
 
-def _train(
-    reference: ray.ObjectRef, seconds: float | None, on_step: Callable[[float, float], None]
+def explain_failure(name: str, error: Exception) -> str:
+    known = isinstance(error, TumorboardError)
+    return str(error) if known else f"Member '{name}' failed in training: {error}"
+
+
+def train_unit(
+    unit: Unit, seconds: float | None, on_step: Callable[[float, float], None]
 ) -> tuple["Outcome", float]:
     import torch
 
@@ -52,7 +57,6 @@ def _train(
     from tumorboard.training.loop import train_network
 
     started = time.monotonic()
-    unit: Unit = ray.get(reference)
     if not unit.lesson.cache.path.exists():
         raise TumorboardError(
             f"A worker cannot see {unit.lesson.cache.path.parent}. "

@@ -1,41 +1,30 @@
 """Which tasks a job trains, and with which members."""
 
+import copy
+import itertools
+import math
 import re
 from collections.abc import Sequence
+from typing import Any
 
 from tumorboard.datasets.audit import Audit
 from tumorboard.datasets.case import Case
-from tumorboard.errors import TumorboardError, did_you_mean
-from tumorboard.job import Job
-from tumorboard.members.registry import check_member, find_family
+from tumorboard.ensemble.rules import EnsembleSpec
+from tumorboard.errors import TumorboardError
+from tumorboard.job import Job, set_key, validated
+from tumorboard.members.registry import find_family
 from tumorboard.members.spec import MemberSpec
 from tumorboard.planning.hardware import Hardware
 from tumorboard.tasks import TASKS, Task
 
-
-def check_names(job: Job) -> None:
-    """Everything that can be refused without looking at the data."""
-    for task in [job.task, *(member.task for member in job.members)]:
-        if task is not None and task not in TASKS:
-            raise TumorboardError(f"There is no task '{task}'. {did_you_mean(task, TASKS)}")
-    losses = {loss for task in TASKS.values() for loss in task.search_losses}
-    if job.search.loss and job.search.loss not in losses:
-        nearest = did_you_mean(job.search.loss, losses)
-        raise TumorboardError(f"There is no search loss '{job.search.loss}'. {nearest}")
-    for member in job.members:
-        check_member(member)
-        if member.task and not _suits(member, member.task):
-            raise TumorboardError(f"Model '{member.model}' cannot {member.task}.")
-    names = [member.name.casefold() for member in job.members if member.name]
-    if repeated := {name for name in names if names.count(name) > 1}:
-        raise TumorboardError(f"Two members are named '{min(repeated)}'. Rename one.")
+MAX_CANDIDATES = 64
 
 
 def choose_tasks(job: Job, audit: Audit, training: Sequence[Case]) -> list[Task]:
     """The task asked for, or else every task that has both labels and members."""
     wanted = [job.task] if job.task else list(TASKS)
     if job.members:
-        wanted = [name for name in wanted if any(_suits(one, name) for one in job.members)]
+        wanted = [name for name in wanted if any(suits(one, name) for one in job.members)]
         if not wanted:
             raise TumorboardError(f"None of the job's members can {job.task}. Add one that can.")
     tasks = [task for name in wanted if (task := TASKS[name].learnable(audit, training))]
@@ -48,23 +37,55 @@ def choose_tasks(job: Job, audit: Audit, training: Sequence[Case]) -> list[Task]
 def choose_members(
     job: Job, tasks: Sequence[Task], dimensions: int, hardware: Hardware
 ) -> dict[str, list[MemberSpec]]:
-    """By task, each with its task and a name of its own filled in."""
-    chosen: dict[str, list[MemberSpec]] = {}
-    taken = {member.name.casefold() for member in job.members if member.name}
+    count = None if hardware.gpus else max(2, hardware.cpus // (2 * len(tasks)))
+    specs = job.members or [
+        MemberSpec(**model, task=task.name)
+        for task in tasks
+        for model in task.default_models(dimensions)[:count]
+    ]
+    return name_members(specs, [task.name for task in tasks])
+
+
+def name_members(specs: Sequence[MemberSpec], tasks: Sequence[str]) -> dict[str, list[MemberSpec]]:
+    """By task, each with its task and a name of its own filled in, and its heads spelled out."""
+    named: dict[str, list[MemberSpec]] = {}
+    taken = {spec.name.casefold() for spec in specs if spec.name}
     for task in tasks:
-        specs = [member for member in job.members if _suits(member, task.name)]
-        if not job.members:
-            count = None if hardware.gpus else max(2, hardware.cpus // (2 * len(tasks)))
-            specs = [MemberSpec(**model) for model in task.default_models(dimensions)[:count]]
-        used = {spec.name for earlier in chosen.values() for spec in earlier}
-        chosen[task.name] = []
-        for spec in specs:
+        used = {spec.name for earlier in named.values() for spec in earlier}
+        named[task] = []
+        for spec in (spec for spec in specs if suits(spec, task)):
             name = spec.name if spec.name and spec.name not in used else _new_name(spec, taken)
-            chosen[task.name].append(spec.model_copy(update={"name": name, "task": task.name}))
-    return chosen
+            named[task].append(spec.model_copy(update={"name": name, "task": task, "heads": ()}))
+            for kind in () if TASKS[task].dense else spec.heads:
+                head = MemberSpec(model=f"head/{kind}", task=task, inputs=(name,))
+                head = head.model_copy(update={"name": f"{name}.{kind}"})
+                named[task].append(head.model_copy(update={"name": _new_name(head, taken)}))
+    return named
 
 
-def _suits(member: MemberSpec, task: str) -> bool:
+def candidates(spec: MemberSpec) -> list[tuple[dict[str, Any], MemberSpec]]:
+    """Each combination of a member's `tune` values, with the member that it makes."""
+    where = f"tuning '{spec.model}'"
+    if math.prod(map(len, spec.tune.values())) > MAX_CANDIDATES:
+        raise TumorboardError(f"{where}: there may be at most {MAX_CANDIDATES} combinations.")
+    if fixed := spec.tune.keys() & {"name", "task", "tune", "heads"}:
+        raise TumorboardError(f"{where}: `{min(fixed)}` cannot be tuned.")
+    found = []
+    for values in itertools.product(*spec.tune.values()):
+        settings, content = dict(zip(spec.tune, values, strict=True)), spec.model_dump()
+        for key, value in copy.deepcopy(settings).items():
+            set_key(content, key, value)
+        found.append((settings, validated(MemberSpec, content | {"tune": {}}, where)))
+    return found
+
+
+def ensembles_of(job: Job, members: Sequence[MemberSpec]) -> list[EnsembleSpec]:
+    """Those of the job's ensembles that are made of these members, or else the default."""
+    names = {member.name for member in members}
+    return [spec for spec in job.ensembles if names >= set(spec.members)] or [EnsembleSpec()]
+
+
+def suits(member: MemberSpec, task: str) -> bool:
     family, name = find_family(member)
     return member.task in (None, task) and family.is_dense(name) in (None, TASKS[task].dense)
 

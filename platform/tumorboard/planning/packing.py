@@ -22,11 +22,10 @@ from tumorboard.bundles.manifest import (
 )
 from tumorboard.datasets.audit import Audit
 from tumorboard.datasets.splits import Split
-from tumorboard.ensemble.selection import ROUTED, Ensemble
+from tumorboard.ensemble.methods import Method
 from tumorboard.job import Job
-from tumorboard.planning.course import Course
+from tumorboard.planning.course import Course, Pupil
 from tumorboard.tasks import Scores
-from tumorboard.training.lesson import Outcome
 
 _LIBRARIES = (
     "tumorboard ray torch timm segmentation-models-pytorch monai onnxruntime hnswlib pygad numpy"
@@ -38,30 +37,34 @@ class Graduates:
     """One task's trained members, weighed and tested."""
 
     course: Course
-    outcomes: Mapping[str, tuple[Outcome, float]]
-    ensemble: Ensemble
+    pupils: Sequence[Pupil]
+    methods: Mapping[str, Method]
     test_scores: Mapping[str, Scores]
 
+    @property
+    def served(self) -> Method:
+        return [*self.methods.values()][-1]
+
     def panel(self) -> Panel:
-        members = []
-        for pupil in self.course.pupils:
-            outcome, export_gap = self.outcomes[pupil.lesson.name]
-            members.append(
-                MemberRecord(
-                    name=pupil.lesson.name,
-                    pretrained_weights=pupil.built.weights,
-                    licence=pupil.built.licence,
-                    training=asdict(outcome),
-                    export_gap=export_gap,
-                )
+        members = [
+            MemberRecord(
+                name=pupil.lesson.name,
+                inputs=pupil.spec.inputs,
+                sweep=pupil.sweep,
+                pretrained_weights=pupil.built.weights,
+                licence=pupil.built.licence,
+                training=asdict(pupil.outcome) if pupil.outcome else {},
+                export_gap=pupil.gap,
             )
-        knowledge = self.ensemble.knowledge
+            for pupil in self.pupils
+        ]
+        knowledge = self.served.knowledge
         return Panel.model_validate(
             {
                 "task": self.course.task,
                 "preprocessing": self.course.preprocessing,
                 "members": members,
-                "routing": self.ensemble.routing,
+                "routing": self.served.routing,
                 "known_cases": len(knowledge.patients) if knowledge else 0,
             }
         )
@@ -70,12 +73,12 @@ class Graduates:
         """The served method comes last."""
         return tuple(
             MethodResult(
-                method=method,
-                weights=None if weights is None else tuple(weights),
-                validation_loss=self.ensemble.losses.get(method),
-                test=self.test_scores.get(method),
+                method=name,
+                weights=None if method.routing.varies else method.routing.weights,
+                validation_loss=method.loss,
+                test=self.test_scores.get(name),
             )
-            for method, weights in {**self.ensemble.rivals, ROUTED: None}.items()
+            for name, method in self.methods.items()
         )
 
 
@@ -83,8 +86,9 @@ def job_as_run(job: Job, graduates: Sequence[Graduates], split_file: Path) -> Jo
     """The job with what the clock and the hardware decided written in, so that it repeats."""
     members = []
     for group in graduates:
-        for pupil in group.course.pupils:
-            outcome = group.outcomes[pupil.lesson.name][0]
+        for pupil in group.pupils:
+            outcome = pupil.outcome
+            assert outcome
             settled = {
                 "steps": outcome.steps,
                 "epochs": None,
@@ -118,10 +122,10 @@ def pack_bundle(
     graduates: Sequence[Graduates],
 ) -> Bundle:
     for group in graduates:
-        if group.ensemble.knowledge:
+        if group.served.knowledge:
             index_file, cases_file = (folder / n for n in knowledge_files(group.course.task.name))
-            index_file.parent.mkdir(exist_ok=True)
-            group.ensemble.knowledge.save(index_file, cases_file)
+            index_file.parent.mkdir(parents=True, exist_ok=True)
+            group.served.knowledge.save(index_file, cases_file)
     seen = sorted({audited.signature for audited in split.train + split.validation})
     signatures = np.frombuffer(b"".join(seen), np.uint8).reshape(len(seen), -1)
     save_file({"signatures": signatures}, folder / SIGNATURES_FILE)

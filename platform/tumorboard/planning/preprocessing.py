@@ -11,7 +11,7 @@ from tumorboard.errors import TumorboardError
 from tumorboard.planning.hardware import Hardware
 from tumorboard.preprocess.intensity import thinned
 from tumorboard.preprocess.preprocessing import Preprocessing
-from tumorboard.scans import read_scan
+from tumorboard.scans import GREY, Channels, read_scan
 from tumorboard.tasks import Task
 from tumorboard.training.options import PreprocessOptions
 
@@ -47,7 +47,8 @@ def choose_preprocessing(
         window = options.size
     is_ct = np.mean([_looks_like_ct(one) for one in training]) > 0.5
     return Preprocessing(
-        channels=audit.channels,
+        channels=Channels(names=GREY) if options.grey else audit.channels,
+        steps=options.steps,
         window=window,
         spacing=spacing,
         crop=options.crop is not False,

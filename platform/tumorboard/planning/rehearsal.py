@@ -1,25 +1,22 @@
 """Exporting and running the untrained members, to fail early and to learn what time to keep."""
 
 import time
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-import torch
-from safetensors.torch import load_file
 
-from tumorboard.bundles.manifest import ONNX_FILE, WEIGHTS_FILE, member_folder
+from tumorboard.bundles.manifest import member_folder
 from tumorboard.datasets.audit import Audit
-from tumorboard.ensemble.selection import Ensemble
-from tumorboard.inference.predictor import share_cores
-from tumorboard.inference.runtimes import OnnxRuntime, Runtime, TorchRuntime
-from tumorboard.inference.stages import Member
+from tumorboard.ensemble.methods import Method
+from tumorboard.ensemble.router import Routing
 from tumorboard.planning.course import Course
-from tumorboard.training.assessment import tally_cases
+from tumorboard.planning.heads import fit_heads
 from tumorboard.training.export import export_member
 
 _SECONDS_TO_TIME = 0.4
-_DISTINCT_RIVALS = 4
+_RIVALS = 3
+_SECONDS_FOR_A_HEAD = 2.0
 
 
 @dataclass(frozen=True)
@@ -29,47 +26,30 @@ class Rehearsal:
     assessment_seconds: float
 
 
-def load_members(course: Course, bundle_folder: Path) -> list[Member]:
-    """The exported members, on this machine's GPU if it has one."""
-    members = []
-    for pupil in course.pupils:
-        folder = bundle_folder / member_folder(pupil.lesson.name)
-        runtime: Runtime
-        if torch.cuda.is_available():
-            pupil.built.network.load_state_dict(load_file(folder / WEIGHTS_FILE))
-            runtime = TorchRuntime(pupil.built.network, "cuda")
-        else:
-            threads = share_cores(course.preprocessing.dimensions)[1]
-            runtime = OnnxRuntime(folder / ONNX_FILE, threads)
-        members.append(Member(course.task, course.preprocessing.window, runtime))
-    return members
-
-
-def rehearse(course: Course, audit: Audit, folder: Path) -> Rehearsal:
-    export_seconds = 0.0
+def rehearse(course: Course, audit: Audit, scratch: Path) -> Rehearsal:
+    folder, export_seconds = scratch / "rehearsal", 0.0
     for pupil in course.pupils:
         started, name = time.monotonic(), pupil.lesson.name
         examples = pupil.lesson.examples()
         export_member(name, pupil.built.network, examples, folder / member_folder(name))
         export_seconds = max(export_seconds, time.monotonic() - started)
-    cases = course.validation or course.test
-    if not cases:
-        return Rehearsal(export_seconds, 0.0)
-
-    members = load_members(course, folder)
-    plain = Ensemble.plain([pupil.lesson.name for pupil in course.pupils])
-    drawn = np.random.default_rng(0).dirichlet(np.ones(len(members)), _DISTINCT_RIVALS)
-    rivals = plain.rivals | {str(weights): weights for weights in drawn[1:]}
-    # Nothing is kept but the time.
-    typical = sorted(cases, key=lambda one: np.prod(one.extent))[len(cases) // 2].case
-    at_once = share_cores(course.preprocessing.dimensions)[0]
-    started, done = time.monotonic(), 0
-    while time.monotonic() - started < _SECONDS_TO_TIME:
-        tallies = tally_cases(
-            members, course.preprocessing, replace(plain, rivals=rivals), audit, [typical] * at_once
-        )
-        done += len(list(tallies))
-    each = (time.monotonic() - started) / done
+    # The last candidate of each tuned member stands in for whichever will win.
+    stand_ins = list({pupil.spec.name: pupil for pupil in course.pupils}.values())
+    heads = fit_heads(course, course.assessor(stand_ins, folder), folder, scratch, rehearsing=True)
+    after = _SECONDS_FOR_A_HEAD * len(heads)
+    if cases := course.validation or course.test:
+        assessor = course.assessor(stand_ins + heads, folder)
+        count = len(assessor.members)
+        drawn = np.random.default_rng(0).dirichlet(np.ones(count), _RIVALS + len(course.ensembles))
+        methods = {str(row): Method(Routing(weights=row)) for row in [*np.eye(count), *drawn]}
+        # Nothing is kept but the time.
+        typical = sorted(cases, key=lambda one: np.prod(one.extent))[len(cases) // 2].case
+        started, done = time.monotonic(), 0
+        while time.monotonic() - started < _SECONDS_TO_TIME:
+            done += len(list(assessor.tallies(methods, audit, [typical] * assessor.cases_at_once)))
+        for_heads = min(course.head_cases, len(course.cache)) if heads else 0
+        runs = len(course.test) + 0.8 * (len(course.validation) + for_heads)
+        after += runs * (time.monotonic() - started) / done
     for pupil in course.pupils:
         pupil.built.network.cpu()
-    return Rehearsal(export_seconds, each * (len(course.test) + 0.8 * len(course.validation)))
+    return Rehearsal(export_seconds, after)

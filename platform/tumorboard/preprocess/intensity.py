@@ -22,7 +22,7 @@ def _air_and_threshold(values: np.ndarray) -> tuple[float, float]:
 
 def body_box(array: np.ndarray) -> Box:
     """The extent of what is brighter than air in any channel, with a small margin."""
-    body = np.zeros(array.shape[1:], bool)
+    body: np.ndarray = np.zeros(array.shape[1:], bool)
     for channel in array:
         body |= channel > _air_and_threshold(thinned(channel))[1]
     box = []

@@ -33,4 +33,4 @@ class Orientation:
         return self._flip(array.transpose(0, *(np.argsort(self.order) + 1)))
 
     def _flip(self, array: np.ndarray) -> np.ndarray:
-        return np.flip(array, [axis + 1 for axis in self.flipped])
+        return np.flip(array, tuple(axis + 1 for axis in self.flipped))

@@ -9,6 +9,8 @@ from tumorboard.errors import LimitError, ScanError
 from tumorboard.preprocess.intensity import Box, apply_window, body_box, normalise_mr
 from tumorboard.preprocess.orientation import Orientation
 from tumorboard.preprocess.resample import centred, pad_to, resize
+from tumorboard.preprocess.steps import Step
+from tumorboard.preprocess.texture import TEXTURE, Texture
 from tumorboard.scans import Channels
 from tumorboard.scans.scan import Scan
 from tumorboard.schema import Record
@@ -56,6 +58,8 @@ class Preprocessing(Record):
     """Resample to this, and slide the window. With None, the whole scan is fitted in the window."""
     crop: bool = True
     ct_window: tuple[float, float] | None = None
+    steps: tuple[Step, ...] = ()
+    texture: Texture | None = None
 
     @property
     def dimensions(self) -> int:
@@ -68,7 +72,13 @@ class Preprocessing(Record):
         placement = self._place(scan, array)
         image = resize(placement.crop(array), placement.resized_shape)
         image = apply_window(image, self.ct_window) if self.ct_window else normalise_mr(image)
+        for step in self.steps:
+            image = step.apply(image)
         return pad_to(image.astype(np.float16), self.window), placement
+
+    def measure(self, image: np.ndarray) -> dict[str, np.ndarray]:
+        """The features of a prepared image that heads can use without any network."""
+        return {TEXTURE: self.texture.measure(image)} if self.texture else {}
 
     def _check(self, scan: Scan) -> None:
         if len(scan.grid.shape) != self.dimensions:

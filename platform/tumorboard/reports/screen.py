@@ -10,7 +10,7 @@ from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, T
 
 Item = TypeVar("Item")
 _SECONDS_BETWEEN_LINES = 30
-_LOG_WIDTH = 110
+_LOG_WIDTH = 150
 
 
 class Screen:

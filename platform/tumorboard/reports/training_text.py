@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from tumorboard.bundles.bundle import Bundle
+from tumorboard.bundles.manifest import Manifest, Panel
 from tumorboard.datasets.audit import Audit
 from tumorboard.datasets.splits import Split
 from tumorboard.reports.audit_text import print_audit
@@ -36,10 +36,9 @@ def print_plan(
     count = sum(len(course.pupils) for course in courses)
     worker = "a GPU" if hardware.gpus else f"{hardware.threads_each(count)} CPU"
     span = f", for up to {_duration(seconds)}" if seconds else ""
-    screen.say(
-        f"\nPlan: {count} members, {hardware.workers(count)} at a time on {worker} each{span}",
-        "bold",
-    )
+    if count:
+        plan = f"{count} members, {hardware.workers(count)} at a time on {worker} each{span}"
+        screen.say(f"\nPlan: {plan}", "bold")
     table = plain_table("member", "task", "input", "starts from", "batch", "rate", "steps")
     for course in courses:
         for pupil in course.pupils:
@@ -52,38 +51,54 @@ def print_plan(
                 f"{pupil.lesson.learning_rate:g}",
                 str(pupil.lesson.steps or "to fit"),
             )
+        for head in course.heads:
+            table.add_row(head.name, course.task.name, " + ".join(head.inputs))
     screen.console.print(table)
 
 
-def print_results(screen: Screen, bundle: Bundle, run: Path, store: str, seconds: float) -> None:
-    manifest, data = bundle.manifest, bundle.manifest.data
-    tested = "no test cases, so no score"
+def print_results(screen: Screen, manifest: Manifest, further_scores: Sequence[str]) -> None:
+    data, tested = manifest.data, "no test cases, so no score"
     if data.cases["test"]:
-        tested = "tested on " + unseen_phrase(
-            data.cases["test"], data.groups["test"], data.by_patient
-        )
+        unseen = unseen_phrase(data.cases["test"], data.groups["test"], data.by_patient)
+        tested = f"tested on {unseen}"
     for panel in manifest.panels:
+        _print_sweeps(screen, panel)
         screen.say(f"\nResults, {panel.task.name}: {tested}", "bold")
-        headline = panel.task.headline
-        table = plain_table(
-            "method", "weights", "steps", "validation loss", f"test {headline.replace('_', ' ')}"
-        )
+        scores = [panel.task.headline]
+        scores += [name for name in further_scores if name in panel.task.further_scores]
+        headers = (f"test {name.replace('_', ' ')}" for name in scores)
+        table = plain_table("method", "weights", "steps", "validation loss", *headers)
         training = {member.name: member.training for member in panel.members}
-        for result in manifest.results[panel.task.name]:
-            served, alone = result.weights is None, training.get(result.method)
-            weights = " ".join(
-                f"{weight:.2f}" for weight in result.weights or panel.routing.weights
-            )
+        results = manifest.results[panel.task.name]
+        for result in results:
+            served, alone = result is results[-1], training.get(result.method)
+            shown = [weight for weight in result.weights or () if weight or len(training) <= 5]
+            weights = " ".join(f"{weight:.2f}" for weight in shown)
             table.add_row(
                 f"{result.method} (served)" if served else result.method,
-                "by scan" if served and panel.routing.strength else "" if alone else weights,
+                "" if alone else weights or "by scan",
                 f"{alone['steps']}{' (hurried)' * alone['hurried']}" if alone else "",
                 number(result.validation_loss),
-                number(result.test and result.test[headline]),
+                *(number(result.test and result.test[name]) for name in scores),
                 style="bold" if served else None,
             )
         screen.console.print(table)
-    screen.say(f"\nPublished {bundle.folder} after {_duration(seconds)}.")
+
+
+def _print_sweeps(screen: Screen, panel: Panel) -> None:
+    for member in (member for member in panel.members if member.sweep):
+        screen.say(f"\nSweep, {member.name}: the first is kept", "bold")
+        headline = f"validation {panel.task.headline.replace('_', ' ')}"
+        table = plain_table("settings", "validation loss", headline)
+        for tried in sorted(member.sweep, key=lambda one: one.validation_loss):
+            table.add_row(
+                *map(number, (tried.settings, tried.validation_loss, tried.validation_score))
+            )
+        screen.console.print(table)
+
+
+def print_next_steps(screen: Screen, bundle: Path, run: Path, store: str, seconds: float) -> None:
+    screen.say(f"\nPublished {bundle} after {_duration(seconds)}.")
     screen.say(f"The split, the audit and the job as it ran are in {run}")
     screen.say(f"Next: tumorboard predict {shlex.quote(store)} SCANS --out predictions")
     screen.say(f"  or: tumorboard serve {shlex.quote(store)}")

@@ -9,7 +9,9 @@ import numpy as np
 from ray import serve
 
 from tumorboard.bundles.bundle import Bundle
-from tumorboard.inference.stages import Fusion, Member, Origin, Prepared, Preprocess, Router
+from tumorboard.bundles.manifest import MemberRecord
+from tumorboard.inference.members import Member, Opinion
+from tumorboard.inference.stages import Fusion, Origin, Prepared, Preprocess, Router
 from tumorboard.serving.replies import Refusal, or_refusal, reply_for
 from tumorboard.serving.uploads import Upload, read_upload
 
@@ -32,14 +34,14 @@ class PreprocessStage(_Stage):
 
 
 class MemberStage(_Stage):
-    def __init__(self, folder: Path, panel: int, name: str, threads: int) -> None:
+    def __init__(self, folder: Path, panel: int, member: MemberRecord, threads: int) -> None:
         bundle = Bundle(folder)
-        self._member = Member.load(bundle, bundle.manifest.panels[panel], name, threads)
+        self._member = Member.load(bundle, bundle.manifest.panels[panel], member, threads)
 
     # Bad files are refused before this stage, so none can fail the batch that it would have joined.
     # No waiting: a batch is whatever arrived while the one before was running.
     @serve.batch(max_batch_size=MAX_BATCH, batch_wait_timeout_s=0)
-    async def __call__(self, images: list[np.ndarray]) -> list[np.ndarray]:
+    async def __call__(self, images: list[np.ndarray]) -> list[Opinion]:
         return await asyncio.to_thread(self._member, images)
 
 
@@ -56,8 +58,8 @@ class FusionStage(_Stage):
         self._fusion = Fusion(Bundle(folder))
 
     async def __call__(
-        self, origin: Origin, outputs: Mapping[str, np.ndarray], weights: Mapping[str, float]
+        self, origin: Origin, opinions: Mapping[str, Opinion], weights: Mapping[str, float]
     ) -> dict[str, Any] | Refusal:
         return await asyncio.to_thread(
-            or_refusal, lambda: reply_for(self._fusion(origin, outputs, weights))
+            or_refusal, lambda: reply_for(self._fusion(origin, opinions, weights))
         )

@@ -3,7 +3,7 @@
 import asyncio
 import hashlib
 import secrets
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ray.exceptions import RayError
@@ -35,12 +35,16 @@ class Gateway:
         key: bytes | None,
         preprocess: DeploymentHandle,
         members: Mapping[str, tuple[str, DeploymentHandle]],
+        first_wave: Sequence[str],
         router: DeploymentHandle,
         fusion: DeploymentHandle,
     ) -> None:
-        """`members` has each one's task and handle; `key` is the digest of the API key."""
+        """`members` has each one's task and handle; `key` is the digest of the API key.
+
+        The first wave runs on every scan. The other members run if the router asks for them.
+        """
         self._version, self._key = version, key
-        self._preprocess, self._members = preprocess, members
+        self._preprocess, self._members, self._first_wave = preprocess, members, first_wave
         self._router, self._fusion = router, fusion
         self._in_flight = 0
 
@@ -84,12 +88,16 @@ class Gateway:
 
     async def _consult(self, files: list[Upload]) -> object:
         prepared = _accepted(await self._preprocess.remote(files))
-        weights, *outputs = await asyncio.gather(
-            self._router.remote(prepared.descriptors),
-            *(member.remote(prepared.images[task]) for task, member in self._members.values()),
-        )
-        by_member = dict(zip(self._members, outputs, strict=True))
-        return _accepted(await self._fusion.remote(prepared.origin, by_member, weights))
+
+        def ask(name: str) -> Any:
+            task, member = self._members[name]
+            return member.remote(prepared.images[task])
+
+        asked = {name: ask(name) for name in self._first_wave}
+        weights = await self._router.remote(prepared.descriptors)
+        asked |= {name: ask(name) for name in self._members.keys() & weights.keys() - asked.keys()}
+        opinions = dict(zip(asked, await asyncio.gather(*asked.values()), strict=True))
+        return _accepted(await self._fusion.remote(prepared.origin, opinions, weights))
 
 
 def _accepted(result: Any) -> Any:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from itertools import compress
 from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
@@ -22,6 +23,10 @@ _HEALTHY = re.compile(r"^(0|no|none|neg|(no|non)[\W_]*tumou?r.*|_?(normal|health
 class Classification(Task):
     dense = False
     headline = "accuracy"
+    further_scores = (
+        *("balanced_accuracy", "top_3_accuracy", "accuracy_pooled_by_patient", "kappa"),
+        *("macro_f1", "sensitivity", "specificity"),
+    )
     search_losses = ("log_loss", "brier", "error")
     needs = "class labels, with at least two classes"
 
@@ -85,12 +90,13 @@ class Classification(Task):
 
     def scores(self, tallies: np.ndarray, patients: np.ndarray) -> Scores:
         probabilities, truth = tallies[:, 0], tallies[:, 1].astype(bool)
-        right = truth[np.arange(len(truth)), probabilities.argmax(1)]
-        recall = {
-            name: float(right[of_class].mean())
-            for name, of_class in zip(self.classes, truth.T, strict=True)
-            if of_class.any()
-        }
+        said = np.eye(len(self.classes), dtype=bool)[probabilities.argmax(1)]
+        right, hits, present = (said & truth).any(1), (said & truth).sum(0), truth.sum(0) > 0
+        recall = hits[present] / truth.sum(0)[present]
+        involved = present | said.any(0)
+        by_chance = said.mean(0) @ truth.mean(0)
+        top_3 = np.take_along_axis(truth, np.argsort(-probabilities, 1, "stable")[:, :3], 1)
+        sick, flagged = ~truth[:, self._healthy].any(1), ~said[:, self._healthy].any(1)
         studies: dict[tuple[int, bytes], list[int]] = {}
         for case, patient in enumerate(patients):
             studies.setdefault((patient, truth[case].tobytes()), []).append(case)
@@ -100,11 +106,20 @@ class Classification(Task):
         ]
         return {
             "accuracy": float(right.mean()),
-            "balanced_accuracy": float(np.mean([*recall.values()])) if recall else None,
-            "accuracy_pooled_by_patient": float(np.mean(pooled)),
-            "recall": recall,
+            "balanced_accuracy": _mean(recall),
+            "top_3_accuracy": _mean(top_3.max(1)),
+            "accuracy_pooled_by_patient": _mean(np.array(pooled)),
+            "kappa": float((right.mean() - by_chance) / (1 - by_chance)) if by_chance < 1 else None,
+            "macro_f1": _mean(2 * hits[involved] / (said.sum(0) + truth.sum(0))[involved]),
+            "sensitivity": _mean(flagged[sick]) if self._healthy.any() else None,
+            "specificity": _mean(~flagged[~sick]),
+            "recall": dict(zip(compress(self.classes, present), recall.tolist(), strict=True)),
             "cases_of_unknown_classes": int((~truth.any(1)).sum()),
         }
+
+    @property
+    def _healthy(self) -> np.ndarray:
+        return np.array([bool(_HEALTHY.match(name.lower())) for name in self.classes])
 
     def _named(self, probabilities: np.ndarray) -> dict[str, Any]:
         return {
@@ -114,6 +129,9 @@ class Classification(Task):
 
     def _pooled(self, slices: np.ndarray) -> np.ndarray:
         # Most slices of a sick patient look healthy, and must not outvote those with a finding.
-        healthy = np.array([bool(_HEALTHY.match(name.lower())) for name in self.classes])
-        with_finding = ~healthy[slices.argmax(1)]
+        with_finding = ~self._healthy[slices.argmax(1)]
         return (slices[with_finding] if with_finding.any() else slices).mean(0)
+
+
+def _mean(values: np.ndarray) -> float | None:
+    return float(values.mean()) if values.size else None

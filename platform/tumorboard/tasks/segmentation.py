@@ -18,10 +18,13 @@ if TYPE_CHECKING:
     from tumorboard.datasets.audit import Audit
     from tumorboard.datasets.case import Case
 
+_IOU_THRESHOLDS = (0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9)
+
 
 class Segmentation(Task):
     dense = True
     headline = "dice_per_patient"
+    further_scores = ("dice_per_case", "iou_over_half", "iou_over_half_without_empty")
     search_losses = ("brier",)
     needs = "masks"
 
@@ -118,10 +121,23 @@ class Segmentation(Task):
         np.add.at(by_patient, patient_of_case, tallies)
         by_region = _mean_dice(by_patient)
         found, real = tallies[:, :, 1].any(1), tallies[:, :, 2].any(1)
+        both, either = (
+            tallies[:, :, 0].sum(1),
+            tallies[:, :, 1:].sum((1, 2)) - tallies[:, :, 0].sum(1),
+        )
+        iou = np.divide(both, either, out=np.ones(len(both)), where=either > 0)
+        above, above_with_lesion = (
+            {f"{limit:g}": _mean((cases > limit).tolist()) for limit in _IOU_THRESHOLDS}
+            for cases in (iou, iou[real])
+        )
         return {
             "dice_per_patient": _mean(by_region),
             "dice_per_case": _mean(_mean_dice(tallies)),
             "dice_per_patient_by_region": dict(zip(self.outputs, by_region, strict=True)),
+            "iou_over_half": above["0.5"],
+            "iou_over_half_without_empty": above_with_lesion["0.5"],
+            "iou_over": above,
+            "iou_over_without_empty": above_with_lesion,
             "cases_rightly_empty": int((~found & ~real).sum()),
             "cases_with_false_lesion": int((found & ~real).sum()),
             "cases_with_missed_lesion": int((~found & real).sum()),

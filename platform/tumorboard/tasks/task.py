@@ -39,6 +39,8 @@ class Task(Record):
     """Whether there is an answer for each voxel."""
     headline: ClassVar[str]
     """The score that tables show first."""
+    further_scores: ClassVar[tuple[str, ...]]
+    """The other scores that are single numbers, and so can be columns."""
     search_losses: ClassVar[tuple[str, ...]]
     """The losses that the weight search may use, the default first."""
     needs: ClassVar[str]

@@ -43,11 +43,29 @@ def augment(
         mirrored = (within(1) > 0).to(images.device)
         moving[mirrored] = moving[mirrored].flip(2 + left_right_axis(dimensions))
 
+    if amounts.diffusion:
+        smoothed = (within(1).abs() < amounts.diffusion).to(images.device)
+        moving[smoothed, :channels] = diffuse(moving[smoothed, :channels])
+
     each_channel = (channels, *[1] * dimensions)
     gamma = within(amounts.intensity, *each_channel).exp().to(images.device)
     gain = within(amounts.intensity / 2, *each_channel).exp().to(images.device)
     images = moving[:, :channels].clamp_min(1e-6).log_().mul_(gamma).exp_().mul_(gain)
     return images, moving[:, channels:] if dense else targets
+
+
+def diffuse(images: torch.Tensor, steps: int = 5, edge: float = 0.25) -> torch.Tensor:
+    """Perona-Malik diffusion: smooths where neighbours differ by less than `edge`."""
+    rate = 1 / (2 * (images.ndim - 2) + 1)
+    for _ in range(steps):
+        change = torch.zeros_like(images)
+        for axis in range(2, images.ndim):
+            gradient = images.diff(dim=axis)
+            flow = rate * gradient * torch.exp(-((gradient / edge) ** 2))
+            change.narrow(axis, 0, flow.shape[axis]).add_(flow)
+            change.narrow(axis, 1, flow.shape[axis]).sub_(flow)
+        images = images + change
+    return images
 
 
 def left_right_axis(dimensions: int) -> int:

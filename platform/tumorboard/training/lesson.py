@@ -16,9 +16,10 @@ from tumorboard.training.options import Augmentation
 class Lesson:
     name: str
     task: Task
-    preprocessing: Preprocessing
+    window: tuple[int, ...]
+    spacing: tuple[float, ...] | None
     cache: Cache
-    augmentation: Augmentation
+    augmentation: Augmentation | None
     batch_size: int
     learning_rate: float
     steps: int | None
@@ -29,7 +30,7 @@ class Lesson:
 
     def examples(self) -> np.ndarray:
         """Two real inputs, for checking the export."""
-        batches = draw_batches(self.cache, self.task, self.preprocessing.window, 2, self.seed)
+        batches = draw_batches(self.cache, self.task, self.window, 2, self.seed)
         return next(batches)[0].astype(np.float32)
 
 

@@ -1,6 +1,7 @@
 """The one training loop, for every member, task and device."""
 
 import copy
+import math
 import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -10,6 +11,7 @@ import torch
 from torch import nn
 
 from tumorboard.errors import TumorboardError
+from tumorboard.members.fitted import Fitted
 from tumorboard.members.spec import Precision
 from tumorboard.training.augment import augment
 from tumorboard.training.examples import TARGET_SCALE, draw_batches
@@ -19,6 +21,7 @@ from tumorboard.training.schedule import Schedule
 
 Batch = tuple[torch.Tensor, torch.Tensor]
 _SECONDS_WORTH_TIMING = 45
+_VOXELS_TO_FIT_ON = 4_000_000
 
 
 def train_network(
@@ -30,6 +33,10 @@ def train_network(
 ) -> Outcome:
     """Train in place. `on_step` gets the share of the work done and the recent loss."""
     started = time.monotonic()
+    for part in network.modules():
+        if isinstance(part, Fitted):
+            _fit(part, lesson)
+            return Outcome(1, "float32", False, time.monotonic() - started, 0.0, "cpu")
     _place(network, device)
     precision = lesson.precision or _fastest_precision(network, lesson, device, seconds)
     torch.manual_seed(lesson.seed)
@@ -60,6 +67,17 @@ def train_network(
     )
 
 
+def _fit(network: Fitted, lesson: Lesson) -> None:
+    if lesson.task.dense:
+        count = max(2, _VOXELS_TO_FIT_ON // math.prod(lesson.window))
+        images, targets = next(
+            draw_batches(lesson.cache, lesson.task, lesson.window, count, lesson.seed)
+        )
+    else:
+        images, targets = lesson.cache.stack("image"), lesson.cache.stack("target")
+    network.fit(images.astype(np.float32), targets / np.float32(TARGET_SCALE), lesson.seed)
+
+
 def _place(network: nn.Module, device: torch.device) -> None:
     network.to(device).train()
     for parameter in network.parameters():
@@ -82,12 +100,13 @@ def _optimiser(network: nn.Module) -> torch.optim.Optimizer:
 
 def _batches(lesson: Lesson, device: torch.device) -> Iterator[Batch]:
     random = torch.Generator().manual_seed(lesson.seed)
-    window, spacing = lesson.preprocessing.window, lesson.preprocessing.spacing
-    for cached in draw_batches(lesson.cache, lesson.task, window, lesson.batch_size, lesson.seed):
+    for cached in draw_batches(
+        lesson.cache, lesson.task, lesson.window, lesson.batch_size, lesson.seed
+    ):
         images, targets = (torch.from_numpy(array).to(device).float() for array in cached)
-        images, targets = augment(
-            images, targets / TARGET_SCALE, lesson.augmentation, spacing, random
-        )
+        targets /= TARGET_SCALE
+        if lesson.augmentation:
+            images, targets = augment(images, targets, lesson.augmentation, lesson.spacing, random)
         yield images.to(memory_format=_channels_last(images)), targets
 
 
@@ -107,7 +126,8 @@ def _fastest_precision(
     """On a CPU with bfloat16 instructions, it doubles some networks' speed and halves others'."""
     if device.type == "cuda":
         return "bfloat16" if torch.cuda.is_bf16_supported(False) else "float32"
-    if not torch.cpu._is_avx512_bf16_supported() or (seconds or 0) < _SECONDS_WORTH_TIMING:
+    brief = seconds < _SECONDS_WORTH_TIMING if seconds else lesson.steps and lesson.steps < 30
+    if brief or not torch.cpu._is_avx512_bf16_supported():
         return "float32"
     trial, batch = copy.deepcopy(network), next(_batches(lesson, device))
     costs: dict[Precision, float] = {"float32": np.inf, "bfloat16": np.inf}

@@ -5,6 +5,8 @@ from typing import Annotated, Self
 from pydantic import Field, PositiveFloat, model_validator
 
 from tumorboard.members.spec import Side
+from tumorboard.preprocess.steps import Step
+from tumorboard.preprocess.texture import Texture
 from tumorboard.schema import Record
 
 Degrees = Annotated[float, Field(ge=0, le=180)]
@@ -19,6 +21,8 @@ class Augmentation(Record):
     shift: Share = 0.06
     zoom: Share = 0.15
     intensity: Share = 0.25
+    diffusion: Share = 0
+    """The share of images that are smoothed by anisotropic diffusion."""
     flip: bool | None = None
     """Left to right. With None, unless the labels depend on the side."""
 
@@ -30,6 +34,9 @@ class PreprocessOptions(Record):
     spacing: tuple[PositiveFloat, PositiveFloat, PositiveFloat] | None = None
     ct_window: tuple[float, float] | None = None
     crop: bool | None = None
+    grey: bool = False
+    steps: tuple[Step, ...] = ()
+    texture: Texture = Texture()
 
     @model_validator(mode="after")
     def _window_rises(self) -> Self:

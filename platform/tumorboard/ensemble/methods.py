@@ -1,0 +1,114 @@
+"""Fitting the ways of weighing one task's members: each alone, and each of the job's ensembles."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from tumorboard.ensemble.evidence import Evidence
+from tumorboard.ensemble.fusion import best_single, greedy_selection
+from tumorboard.ensemble.knowledge_base import KnowledgeBase
+from tumorboard.ensemble.router import Routing, route
+from tumorboard.ensemble.rules import EnsembleSpec
+from tumorboard.ensemble.shrinkage import FEWEST_PATIENTS, Weights, fit_router, problems, shrink
+
+
+@dataclass(frozen=True)
+class Method:
+    routing: Routing
+    knowledge: KnowledgeBase | None = None
+    loss: float | None = None
+    """On validation patients, each held out from the weights that scored them."""
+
+    def weights_for(self, descriptor: np.ndarray) -> np.ndarray:
+        return route(self.routing, self.knowledge, descriptor)
+
+
+@dataclass(frozen=True)
+class Weighing:
+    """With too little evidence, rules that would be fitted give the plain mean."""
+
+    members: Sequence[str]
+    specs: Sequence[EnsembleSpec]
+    evidence: Evidence | None = None
+
+    def search_problems(self) -> list[Evidence]:
+        """What the genetic search must solve before `methods` can be called."""
+        if not self.evidence or self.evidence.patient_count < FEWEST_PATIENTS:
+            return []
+        return [
+            problem
+            for spec in self.specs
+            if spec.searches
+            for problem in problems(self.evidence.of_members(self._places(spec)))
+        ]
+
+    def methods(self, searched: Sequence[np.ndarray] = ()) -> dict[str, Method]:
+        """By name. The first spec's comes last, and is the one that is served."""
+        alone = zip(self.members, np.eye(len(self.members)), strict=True)
+        methods = {name: self._fixed(weights) for name, weights in alone}
+        answers = iter(searched)
+        for spec in self.specs:
+            methods |= self._fit(spec, answers if searched else None)
+        served = self.specs[0].title
+        return methods | {served: methods.pop(served)}
+
+    @cached_property
+    def _knowledge(self) -> KnowledgeBase | None:
+        if not (evidence := self.evidence):
+            return None
+        losses = np.stack([evidence.case_losses(row) for row in np.eye(evidence.members)], 1)
+        return KnowledgeBase.build(evidence.descriptors, losses, evidence.patients)
+
+    def _fit(self, spec: EnsembleSpec, answers: Iterator[np.ndarray] | None) -> dict[str, Method]:
+        places = self._places(spec)
+        spread = np.eye(len(self.members))[places]
+        shares = np.array(spec.weights or [1.0] * len(places))
+        given = shares / shares.sum() @ spread
+        evidence, knowledge = self.evidence, self._knowledge
+        if evidence and spec.rule == "select":
+            return {spec.title: self._selecting(spec, evidence, given)}
+        if not (evidence and knowledge and answers and spec.searches):
+            return {spec.title: self._fixed(given)}
+
+        own = problems(evidence.of_members(places))
+        searched = Weights.of(evidence, [next(answers) @ spread for _ in own])
+        if spec.rule == "genetic":
+            return {spec.title: self._fixed(*searched)}
+        shrunk = shrink(evidence, searched, given)
+        rivals = {
+            "plain mean": Weights(given, given),
+            "best single": Weights.of(evidence, [best_single(one) @ spread for one in own]),
+            "greedy selection": Weights.of(
+                evidence, [greedy_selection(one) @ spread for one in own]
+            ),
+            "genetic search": searched,
+            "genetic search, shrunk": shrunk,
+        }
+        routing, held_out = fit_router(evidence, knowledge, evidence.descriptors, shrunk)
+        methods = {spec.qualified(name): self._fixed(*weights) for name, weights in rivals.items()}
+        return methods | {spec.title: Method(routing, knowledge, self._loss(held_out))}
+
+    def _selecting(self, spec: EnsembleSpec, evidence: Evidence, eligible: np.ndarray) -> Method:
+        knowledge = KnowledgeBase.build(evidence.descriptors, evidence.misses, evidence.patients)
+        routing = Routing(
+            weights=tuple(eligible),
+            neighbours=spec.neighbours,
+            distance_weight=spec.distance_weight,
+        )
+        held_out = [
+            route(routing, knowledge, descriptor, patient)
+            for descriptor, patient in zip(evidence.descriptors, evidence.patients, strict=True)
+        ]
+        return Method(routing, knowledge, self._loss(np.array(held_out)))
+
+    def _fixed(self, weights: np.ndarray, held_out: np.ndarray | None = None) -> Method:
+        loss = self._loss(weights if held_out is None else held_out)
+        return Method(Routing(weights=tuple(weights)), self._knowledge, loss)
+
+    def _loss(self, weights: np.ndarray) -> float | None:
+        return float(self.evidence.patient_losses(weights).mean()) if self.evidence else None
+
+    def _places(self, spec: EnsembleSpec) -> list[int]:
+        return [self.members.index(name) for name in spec.members or self.members]

@@ -1,0 +1,78 @@
+"""Deciding how far to trust the searched weights and the router, by cross-validation over patients.
+
+With few patients, fitted weights often lose to the plain mean. So each step away from the mean is
+taken only as far as patients who had no say in it show a gain.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from tumorboard.ensemble.evidence import Evidence
+from tumorboard.ensemble.knowledge_base import KnowledgeBase
+from tumorboard.ensemble.router import Routing, lean, local_losses
+
+FEWEST_PATIENTS = 3
+_FOLDS = 4
+_TRUSTS = (0.0, 0.25, 0.5, 0.75, 1.0)
+_STRENGTHS = (0.5, 1.0, 2.0, 4.0, 8.0)
+_NEIGHBOURHOODS = (32, 8)
+
+
+class Weights(NamedTuple):
+    overall: np.ndarray
+    held_out: np.ndarray
+    """For each case, the weights that were fitted without its patient."""
+
+    @classmethod
+    def of(cls, evidence: Evidence, by_problem: Sequence[np.ndarray]) -> "Weights":
+        """From the answer to each of `problems`."""
+        return cls(by_problem[0], np.array(by_problem[1:])[np.argmax(_folds(evidence), 0)])
+
+
+def problems(evidence: Evidence) -> list[Evidence]:
+    """All the evidence, then all but each fold."""
+    return [evidence, *(evidence.of_cases(~fold) for fold in _folds(evidence))]
+
+
+def shrink(evidence: Evidence, searched: Weights, mean: np.ndarray) -> Weights:
+    trials = [Weights(*(mean + trust * (one - mean) for one in searched)) for trust in _TRUSTS]
+    return trials[_plainest_of_the_best(evidence, [trial.held_out for trial in trials])]
+
+
+def fit_router(
+    evidence: Evidence, knowledge: KnowledgeBase, descriptors: np.ndarray, weights: Weights
+) -> tuple[Routing, np.ndarray]:
+    """The routing, and the held-out weights that it gives each case."""
+    nearest = [
+        knowledge.neighbours(descriptor, max(_NEIGHBOURHOODS), not_of_patient=patient)[0]
+        for descriptor, patient in zip(descriptors, evidence.patients, strict=True)
+    ]
+    nearby = {
+        count: np.array([local_losses(knowledge, cases[:count]) for cases in nearest])
+        for count in _NEIGHBOURHOODS
+    }
+    overall = tuple(weights.overall)
+    typical_gap = float(np.sqrt(knowledge.losses.var(1).mean())) + 1e-12
+    routings = [Routing(weights=overall, neighbours=_NEIGHBOURHOODS[0])] + [
+        Routing(weights=overall, strength=strength / typical_gap, neighbours=count)
+        for strength in _STRENGTHS
+        for count in _NEIGHBOURHOODS
+    ]
+    trials = [lean(weights.held_out, nearby[one.neighbours], one.strength) for one in routings]
+    chosen = _plainest_of_the_best(evidence, trials)
+    return routings[chosen], trials[chosen]
+
+
+def _folds(evidence: Evidence) -> list[np.ndarray]:
+    count = min(_FOLDS, evidence.patient_count)
+    return [evidence.patients % count == fold for fold in range(count)]
+
+
+def _plainest_of_the_best(evidence: Evidence, trials: Sequence[np.ndarray]) -> int:
+    """The first trial within one standard error of the best, paired by patient."""
+    losses = np.array([evidence.patient_losses(weights) for weights in trials])
+    behind = losses - losses[losses.mean(1).argmin()]
+    standard_error = behind.std(1, ddof=1) / np.sqrt(evidence.patient_count)
+    return int(np.argmax(behind.mean(1) <= standard_error + 1e-4 * losses.mean(1).min()))
