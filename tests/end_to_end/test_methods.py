@@ -1,6 +1,7 @@
 """The parts of the published methods, trained and served together."""
 
 import base64
+from string import ascii_uppercase
 from types import SimpleNamespace
 
 import numpy as np
@@ -100,7 +101,11 @@ def test_it_serves_like_any_other_bundle(combined, sandbox):
 def test_44_unbalanced_classes_train_with_accuracy_as_the_fitness(sandbox):
     random = np.random.default_rng(0)
     for number in range(44):
-        folder = sandbox.folder / "data" / f"Tumour {number // 2} {['T1C+', 'T2'][number % 2]}"
+        folder = (
+            sandbox.folder
+            / "data"
+            / f"Tumour {ascii_uppercase[number // 2]} {['T1C+', 'T2'][number % 2]}"
+        )
         folder.mkdir(parents=True)
         for picture in range(1 + 40 // (1 + number // 3)):
             image = random.integers(40, 120, (32, 32), np.uint8)

@@ -147,7 +147,7 @@ class Witness(torch.nn.Linear):
 def witness(outputs):
     return Witness(16 * 16, outputs)
 
-ray.init("local", num_cpus=2, num_gpus=1, include_dashboard=False)
+ray.init("local", num_cpus=2, num_gpus=1, include_dashboard=False, log_to_driver=False)
 members = [{{"model": "__main__:witness", "steps": 3}}] * 2
 trained = tumorboard.train(
     data={str(trained.data)!r}, task="classify", members=members,

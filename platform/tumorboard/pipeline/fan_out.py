@@ -17,6 +17,10 @@ from tumorboard.training.lesson import Outcome
 
 _SECONDS_TO_WIND_DOWN = 3
 _SECONDS_TO_WAIT_FOR_WORKERS = 600
+_BRISK_TRAIN = {
+    "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "1",
+    "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",
+}
 # Without these, glibc returns each large tensor to the system and faults its pages in again.
 _KEEP_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(2**30), "MALLOC_TRIM_THRESHOLD_": str(2**30)}
 
@@ -34,7 +38,7 @@ def train_units(
     variables = _KEEP_MEMORY | {"OMP_NUM_THREADS": str(units[0].threads)}
     dispatcher: Any = (
         ray.remote(Dispatcher)
-        .options(num_cpus=0, runtime_env={"env_vars": {"RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "1"}})
+        .options(num_cpus=0, runtime_env={"env_vars": _BRISK_TRAIN})
         .remote(queue, hardware.workers(len(units)))
     )
     try:

@@ -33,7 +33,9 @@ def choose_preprocessing(
         window: tuple[int, ...] = (_picture_side(training, hardware, core_seconds),) * 2
     elif task.dense:
         spacing = options.spacing or _spacing(training, 40e6 if hardware.gpus else 4e6)
-        window = _window(_sizes_in_mm(training, spacing) / spacing, 128 if hardware.gpus else 72)
+        # On a small budget, more steps are worth more than a wider view.
+        side = 128 if hardware.gpus else 72 if core_seconds > 3600 else 48
+        window = _window(_sizes_in_mm(training, spacing) / spacing, side)
     else:
         sizes = _sizes_in_mm(training, (1, 1, 1))
         window = _window(sizes / sizes.max() * max(max(one.extent) for one in training), 64)

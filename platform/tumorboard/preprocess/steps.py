@@ -7,6 +7,8 @@ from pydantic import BeforeValidator, Field
 
 from tumorboard.schema import Record
 
+_CLOSING = 4
+
 
 class Median(Record):
     step: Literal["median"] = "median"
@@ -19,7 +21,7 @@ class Median(Record):
 
 
 class SkullStrip(Record):
-    """Erode until the scalp comes away, keep the largest part, and grow it back."""
+    """Erode until the scalp comes away, keep the large parts, and grow them back without gaps."""
 
     step: Literal["skull_strip"] = "skull_strip"
     threshold: Annotated[float, Field(gt=0)] = 0.55
@@ -31,12 +33,15 @@ class SkullStrip(Record):
         from scipy import ndimage
 
         radius = self.depth * max(image.shape[1:])
-        tissue = np.pad(image.max(0) > self.threshold, 1)
-        core = largest_part(ndimage.distance_transform_edt(tissue) > radius)
+        margin = int(_CLOSING * radius) + 1
+        tissue = np.pad(image.max(0) > self.threshold, margin)
+        # More than one part: dark ventricles can come between the hemispheres.
+        core = large_parts(ndimage.distance_transform_edt(tissue) > radius, 0.2)
         if not core.any():
             return image
-        brain = ndimage.binary_fill_holes(ndimage.distance_transform_edt(~core) <= radius)
-        return image * brain[(slice(1, -1),) * brain.ndim]
+        grown = ndimage.distance_transform_edt(~core) <= _CLOSING * radius
+        brain = ndimage.distance_transform_edt(ndimage.binary_fill_holes(grown))
+        return image * (brain > (_CLOSING - 1) * radius)[(slice(margin, -margin),) * core.ndim]
 
 
 class Clahe(Record):
@@ -57,11 +62,13 @@ class Clahe(Record):
         return equalised
 
 
-def largest_part(mask: np.ndarray) -> np.ndarray:
+def large_parts(mask: np.ndarray, share: float) -> np.ndarray:
+    """The connected parts that have at least this share of the largest one's size."""
     from scipy import ndimage
 
-    parts, count = ndimage.label(mask)
-    return parts == 1 + np.bincount(parts.ravel())[1:].argmax() if count else mask
+    parts, _ = ndimage.label(mask)
+    sizes = np.bincount(parts.ravel(), mask.ravel())
+    return mask & (sizes >= share * sizes.max())[parts]
 
 
 Step = Annotated[

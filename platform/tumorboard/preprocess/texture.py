@@ -6,7 +6,7 @@ import numpy as np
 from pydantic import Field
 
 from tumorboard.preprocess.fuzzy_c_means import fuzzy_c_means
-from tumorboard.preprocess.steps import largest_part
+from tumorboard.preprocess.steps import large_parts
 from tumorboard.schema import Record
 
 TEXTURE = "texture"
@@ -55,4 +55,4 @@ def brightest_cluster(grey: np.ndarray, body: np.ndarray) -> np.ndarray:
     centres, memberships = fuzzy_c_means(values[:, None], given)
     cluster = np.zeros_like(body)
     cluster[body] = memberships.argmax(1) == centres.argmax()
-    return largest_part(cluster) if cluster.any() else body
+    return large_parts(cluster, 1) if cluster.any() else body

@@ -70,7 +70,7 @@ def write_predictions(
 
 def _row(prediction: Prediction) -> dict[str, object]:
     row: dict[str, object] = {"input": prediction.input, "status": "ok", "label": prediction.label}
-    row |= {f"p_{name}": round(p, 6) for name, p in (prediction.probabilities or {}).items()}
+    row |= {f"p_{name}": p for name, p in (prediction.probabilities or {}).items()}
     row["repairs"] = " ".join(prediction.repairs)
     for region, measures in prediction.lesions.items():
         row |= {f"{region}_{measure}": value for measure, value in measures.items()}
@@ -98,5 +98,10 @@ def _write_table(path: Path, columns: list[str], rows: Iterable[dict[str, object
         table = csv.writer(file)
         table.writerow(map(as_spreadsheet_text, columns))
         for row in rows:
-            cells = (row.get(column) for column in columns)
-            table.writerow(as_spreadsheet_text(c) if isinstance(c, str) else c for c in cells)
+            table.writerow(_cell(row.get(column)) for column in columns)
+
+
+def _cell(value: object) -> object:
+    if isinstance(value, float):
+        return round(value, 6)
+    return as_spreadsheet_text(value) if isinstance(value, str) else value

@@ -34,7 +34,7 @@ def unseen_phrase(cases: int, groups: int, by_patient: bool) -> str:
 
 def print_evaluation(screen: Screen, evaluation: "Evaluation") -> None:
     unseen = unseen_phrase(evaluation.cases, evaluation.patients, evaluation.by_patient)
-    seen = f"{evaluation.seen_cases} cases that it has SEEN, or of patients that it has"
+    seen = f"{evaluation.seen_cases} cases of patients SEEN in training"
     for title, by_task in ((unseen, evaluation.scores), (seen, evaluation.scores_on_seen_cases)):
         for task, scores in by_task.items():
             screen.say(f"Version {evaluation.version}, {task}, on {title}", "bold")

@@ -36,9 +36,8 @@ def print_plan(
     count = sum(len(course.pupils) for course in courses)
     worker = "a GPU" if hardware.gpus else f"{hardware.threads_each(count)} CPU"
     span = f", for up to {_duration(seconds)}" if seconds else ""
-    if count:
-        plan = f"{count} members, {hardware.workers(count)} at a time on {worker} each{span}"
-        screen.say(f"\nPlan: {plan}", "bold")
+    plan = f"{count} members, {hardware.workers(count)} at a time on {worker} each{span}"
+    screen.say(f"\nPlan: {plan if count else 'heads only'}", "bold")
     table = plain_table("member", "task", "input", "starts from", "batch", "rate", "steps")
     for course in courses:
         for pupil in course.pupils:
