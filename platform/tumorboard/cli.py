@@ -89,6 +89,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     # Also when started in the background, where the shell leaves SIGINT ignored.
     for ending in (signal.SIGINT, signal.SIGTERM):
         signal.signal(ending, signal.default_int_handler)
+    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # it is, under nohup
+        signal.signal(signal.SIGHUP, signal.default_int_handler)
     try:
         arguments.run(arguments)
     except KeyboardInterrupt:

@@ -26,7 +26,8 @@ def service(trained, tmp_path_factory):
         family = psutil.Process(process.pid).children(recursive=True)
         yield SimpleNamespace(url=match[1], box=box, process=process, family=family)
         process.terminate()
-        process.wait(60)
+        assert process.wait(60) == 130
+        assert process.output().splitlines()[1:] == ["Stopped."]
         wait_for(lambda: not still_running(family), seconds=10)
 
 

@@ -3,11 +3,14 @@
 import logging
 import os
 import secrets
+import signal
 import site
 import tempfile
+import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 import psutil
 import ray
@@ -46,7 +49,7 @@ def ray_session() -> Iterator[None]:
             yield
     else:
         try:
-            ray.init(address, log_to_driver=False, logging_level=logging.ERROR)
+            _init(address)
         except (ConnectionError, ValueError, ray.exceptions.RayError) as error:
             raise TumorboardError(
                 f"Cannot join the Ray cluster at RAY_ADDRESS={address}: {error} "
@@ -75,15 +78,13 @@ def private_ray() -> Iterator[None]:
         Path(home, "ray_bootstrap_config.yaml").write_text("{}")
         try:
             with environment({"HOME": home, "PYTHONUSERBASE": site.getuserbase()}):
-                ray.init(
+                _init(
                     "local",
                     num_cpus=min(usable_cores(), int(ray._private.utils.get_num_cpus()) or 1),
                     object_store_memory=min(
                         _OBJECT_STORE_BYTES, psutil.virtual_memory().total // 8
                     ),
                     include_dashboard=False,
-                    log_to_driver=False,
-                    logging_level=logging.ERROR,
                     _temp_dir=home,
                 )
             started = set(psutil.Process().children()) - others
@@ -91,6 +92,14 @@ def private_ray() -> Iterator[None]:
         finally:
             _shut_down(started or set(psutil.Process().children()) - others)
             ray_constants.ENABLE_RAY_CLUSTER = was_open
+
+
+def _init(address: str, **options: Any) -> None:
+    on_terminate = signal.getsignal(signal.SIGTERM)
+    ray.init(address, log_to_driver=False, logging_level=logging.ERROR, **options)
+    # Ray's own handler prints a native stack trace.
+    if callable(on_terminate) and threading.current_thread() is threading.main_thread():
+        signal.signal(signal.SIGTERM, on_terminate)
 
 
 def _shut_down(roots: set[psutil.Process]) -> None:

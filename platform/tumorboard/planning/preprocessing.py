@@ -30,7 +30,9 @@ def choose_preprocessing(
     """`core_seconds` is the processor time that each member can expect."""
     spacing = None
     if audit.dimensions == 2:
-        window: tuple[int, ...] = (_picture_side(training, hardware, core_seconds),) * 2
+        # A decoder doubles the cost of a step.
+        seconds = core_seconds / 2 if task.dense else core_seconds
+        window: tuple[int, ...] = (_picture_side(training, hardware, seconds),) * 2
     elif task.dense:
         spacing = options.spacing or _spacing(training, 40e6 if hardware.gpus else 4e6)
         # On a small budget, more steps are worth more than a wider view.
@@ -60,7 +62,7 @@ def choose_preprocessing(
 
 def _picture_side(training: Sequence[AuditedCase], hardware: Hardware, core_seconds: float) -> int:
     per_case = core_seconds / len(training)
-    affordable = 256 if hardware.gpus else 224 if per_case > 3 else 160 if per_case > 0.8 else 128
+    affordable = 256 if hardware.gpus else 224 if per_case > 1.5 else 160 if per_case > 0.3 else 128
     own = np.median([max(one.shape) for one in training])
     return min(affordable, max(64, 32 * math.ceil(own / 32)))
 
