@@ -13,7 +13,7 @@ from tumorboard.ensemble.genetic import SearchOptions
 from tumorboard.ensemble.rules import EnsembleSpec
 from tumorboard.errors import TumorboardError, did_you_mean
 from tumorboard.members.spec import MemberSpec
-from tumorboard.schema import Record
+from tumorboard.schema import ANY_CASE, Record
 from tumorboard.training.options import Augmentation, PreprocessOptions
 
 Section = TypeVar("Section", bound=BaseModel)
@@ -48,7 +48,7 @@ Location = Annotated[str, BeforeValidator(_text), Field(min_length=1)]
 class Job(Record):
     data: Location | None = None
     store: Location = "tumorboard-store"
-    task: str | None = None
+    task: Annotated[str | None, ANY_CASE] = None
     time_limit: Annotated[float, BeforeValidator(_seconds), Field(gt=0)] | None = None
     seed: Annotated[int, Field(ge=0, lt=2**31)] = 0
     members: Annotated[
@@ -114,8 +114,13 @@ def _parse(text: str | bytes, where: str) -> Any:
         _check_size(text, where)
         return yaml.load(text, _Loader)
     except yaml.MarkedYAMLError as error:
-        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise TumorboardError(f"{where}{line}: not valid YAML: {error.problem}.") from error
+        place, near = where, "its start"
+        if mark := error.problem_mark:
+            # The line's repr shows tabs and non-breaking spaces, which look like spaces.
+            lines = (mark.buffer or "").rstrip("\0").split("\n")[max(0, mark.line - 1) :][:2]
+            place = f"{where}, line {mark.line + 1}"
+            near = " ".join(repr(line[:80]) for line in lines)
+        raise TumorboardError(f"{place}: not valid YAML: {error.problem}, near {near}") from error
     except yaml.YAMLError as error:
         raise TumorboardError(f"{where}: not text that YAML allows. Save it as UTF-8.") from error
     except ValueError as error:
@@ -151,7 +156,9 @@ def _read(path: Path) -> dict[str, Any]:
         raise TumorboardError(f"{path}: cannot read the job file: {error.strerror}.") from error
     if len(text) > MAX_JOB_BYTES:
         raise TumorboardError(f"{path}: a job file may have at most {MAX_JOB_BYTES:,} bytes.")
-    content = _parse(text, str(path)) or {}
+    content = _parse(text, str(path))
+    if content is None:
+        raise TumorboardError(f"{path}: the job file is empty. Write its keys, or leave it out.")
     if not isinstance(content, dict):
         raise TumorboardError(f"{path}: a job file is made of `key: value` lines, like `data: x`.")
     return content

@@ -5,7 +5,7 @@ from tumorboard.errors import TumorboardError
 from tumorboard.job import load_job, parse_setting
 from tumorboard.planning.checks import check_names
 
-CLEAN = "data: scans\ntime_limit: 10m\nmembers:\n  - model: resnet18\n    learning_rate: 0.001\n"
+CLEAN = "data: scans\ntask: classify\ntime_limit: 10m\nmembers:\n  - model: resnet18\n    learning_rate: 0.001\n"
 
 
 def job_from(tmp_path, content, *settings):
@@ -18,6 +18,7 @@ def job_from(tmp_path, content, *settings):
     [
         CLEAN.replace("\n", "\r\n").encode("utf-8-sig"),
         CLEAN.encode("utf-16"),
+        CLEAN.replace("classify", "Classify"),
         CLEAN.replace("0.001", "1e-3"),
         CLEAN.replace("10m", "600 seconds") + "\nsplit:\n#  test: 0.3\n",
     ],
@@ -38,6 +39,9 @@ def test_a_job_as_people_save_it_is_the_clean_job(tmp_path, saved):
         ("time_limit: 10", "Give its unit"),
         ("seed: 1\nseed: 2", "line 2: not valid YAML: 'seed' is given twice"),
         ("data: [", "not valid YAML"),
+        ("", "is empty"),
+        ("data:\xa0scans\nseed: 1", r"data:\xa0scans"),
+        ("members: [{model: a, name: ../b}]", "use up to 100"),
         ("- a list", "key: value"),
         (b"data: caf\xe9", "Save it as UTF-8"),
         ("a: " + "[" * 500, "may nest 20 deep"),

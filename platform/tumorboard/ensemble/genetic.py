@@ -7,7 +7,7 @@ import numpy as np
 from pydantic import Field
 
 from tumorboard.ensemble.evidence import Evidence
-from tumorboard.schema import Record
+from tumorboard.schema import ANY_CASE, Record
 
 _MIGRANTS = 2
 
@@ -18,7 +18,7 @@ class SearchOptions(Record):
     generations: Annotated[int, Field(ge=1, le=10_000)] = 8
     """In each round."""
     population: Annotated[int, Field(ge=8, le=1000)] = 16
-    loss: str | None = None
+    loss: Annotated[str | None, ANY_CASE] = None
 
 
 def first_population(members: int, size: int, random: np.random.Generator) -> np.ndarray:

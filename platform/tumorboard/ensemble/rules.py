@@ -4,7 +4,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, NonNegativeFloat, model_validator
 
-from tumorboard.schema import Record
+from tumorboard.schema import ANY_CASE, Record
 
 _TITLES = {
     "routed": "routed",
@@ -16,7 +16,7 @@ _TITLES = {
 
 
 class EnsembleSpec(Record):
-    rule: Literal["routed", "mean", "fixed", "genetic", "select"] = "routed"
+    rule: Annotated[Literal["routed", "mean", "fixed", "genetic", "select"], ANY_CASE] = "routed"
     name: Annotated[str, Field(max_length=80)] | None = None
     members: tuple[str, ...] = ()
     """With none, all of the task's."""

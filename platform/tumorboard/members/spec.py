@@ -1,11 +1,12 @@
 """A member as the job file describes it, and the slot that its network must fit."""
 
+import re
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
-from pydantic import Field, PositiveFloat, PositiveInt
+from pydantic import Field, PositiveFloat, PositiveInt, field_validator
 
-from tumorboard.schema import Record
+from tumorboard.schema import ANY_CASE, Record
 
 Precision = Literal["float32", "bfloat16"]
 Side = Annotated[int, Field(ge=16, le=2048)]
@@ -13,8 +14,8 @@ Side = Annotated[int, Field(ge=16, le=2048)]
 
 class MemberSpec(Record):
     model: str
-    name: Annotated[str, Field(pattern=r"^[A-Za-z0-9][\w.+-]{0,79}$")] | None = None
-    task: str | None = None
+    name: str | None = None
+    task: Annotated[str | None, ANY_CASE] = None
     encoder: str | None = None
     pretrained: bool | None = None
     """With None, pretrained wherever the family has weights."""
@@ -26,16 +27,25 @@ class MemberSpec(Record):
     epochs: PositiveFloat | None = None
     batch_size: Annotated[int, Field(ge=2, le=4096)] | None = None
     learning_rate: PositiveFloat | None = None
-    precision: Precision | None = None
+    precision: Annotated[Precision | None, ANY_CASE] = None
     fuzzy: bool = False
     heads: tuple[str, ...] = ()
     """Short for further members `head/KIND` with this one as their input."""
     inputs: tuple[str, ...] = ()
     """For a head: the members whose features it takes, or "texture"."""
-    select: Literal["bee_colony"] | None = None
+    select: Annotated[Literal["bee_colony"] | None, ANY_CASE] = None
     """For a head: how to choose among those features."""
     tune: dict[str, Annotated[list[Any], Field(min_length=1)]] = Field(default_factory=dict)
     """Values to try for dotted keys of this member. Every combination is trained."""
+
+    @field_validator("name")
+    @classmethod
+    def _can_name_a_folder(cls, name: str | None) -> str | None:
+        if name is not None and not re.fullmatch(r"[A-Za-z0-9][\w.+-]{0,99}", name, re.ASCII):
+            raise ValueError(
+                "use up to 100 of A-Z, a-z, 0-9 and . + - _, with none of those four first"
+            )
+        return name
 
     @property
     def is_head(self) -> bool:

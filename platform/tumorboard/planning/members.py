@@ -92,7 +92,8 @@ def suits(member: MemberSpec, task: str) -> bool:
 
 def _new_name(spec: MemberSpec, taken: set[str]) -> str:
     parts = [re.split("[/:]", spec.model)[-1], (spec.encoder or "").removeprefix("tu-")]
-    name = stem = spec.name or "-".join(part.split(".")[0] for part in parts if part).lower()[:70]
+    stem = spec.name or "-".join(part.split(".")[0] for part in parts if part).lower()
+    name = stem = re.sub(r"[^\w.+-]", "", stem, flags=re.ASCII).lstrip("._+-")[:95] or "member"
     number = 1
     while name.casefold() in taken:
         number += 1

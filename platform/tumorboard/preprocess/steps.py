@@ -74,5 +74,5 @@ def large_parts(mask: np.ndarray, share: float) -> np.ndarray:
 Step = Annotated[
     Median | SkullStrip | Clahe,
     Field(discriminator="step"),
-    BeforeValidator(lambda value: {"step": value} if isinstance(value, str) else value),
+    BeforeValidator(lambda value: {"step": value.lower()} if isinstance(value, str) else value),
 ]
