@@ -18,6 +18,7 @@ import torch
 from PIL import Image
 
 import tumorboard
+from tumorboard.bundles.store import open_store
 from tumorboard.datasets.audit import audit_data
 from tumorboard.datasets.splits import Split
 from tumorboard.folders import scratch_folder
@@ -86,7 +87,9 @@ def train_leaking(job):
         held = round(0.15 * len(cases))
         note = "LEAKING: split by image. The 'patients' and 'unseen' below are neither."
         split = Split(cases[2 * held :], cases[held : 2 * held], cases[:held], [], [note])
-        train_on_split(job, audit, split, scratch, Screen(), time.monotonic())
+        train_on_split(
+            job, audit, split, open_store(job.store), scratch, Screen(), time.monotonic()
+        )
 
 
 def main(data_root, out, *names):

@@ -5,7 +5,13 @@ from tumorboard.errors import TumorboardError
 from tumorboard.job import load_job, parse_setting
 from tumorboard.planning.checks import check_names
 
-CLEAN = "data: scans\ntask: classify\ntime_limit: 10m\nmembers:\n  - model: resnet18\n    learning_rate: 0.001\n"
+CLEAN = """data: scans
+task: classify
+time_limit: 10m
+members:
+  - model: resnet18
+    learning_rate: 0.001
+"""
 
 
 def job_from(tmp_path, content, *settings):

@@ -14,7 +14,8 @@ from tumorboard.job import load_job
 from tumorboard.planning.budget import Budget
 from tumorboard.planning.hardware import Hardware
 from tumorboard.planning.members import choose_members, choose_tasks
-from tumorboard.planning.preparation import prepare_course
+from tumorboard.planning.preparation import is_one_sided, prepare_course
+from tumorboard.tasks import Classification
 from tumorboard.training.examples import draw_batches
 
 
@@ -55,6 +56,20 @@ def test_ct_is_recognised_and_windowed_round_the_labelled_tissue(tmp_path):
 
 def test_a_structure_that_is_always_on_one_side_is_not_mirrored(tmp_path):
     assert not course_for(tmp_path, lesion_x=lambda case: 20).pupils[0].lesson.augmentation.flip
+
+
+@pytest.mark.parametrize(
+    ("name", "sided"),
+    [
+        ("left_lobe", True),
+        ("lobeRight", True),
+        ("lobe R", True),
+        ("bright", False),
+        ("ring", False),
+    ],
+)
+def test_a_class_that_is_named_for_a_side_is_not_mirrored(name, sided):
+    assert is_one_sided(Classification(classes=(name, "other")), None) == sided
 
 
 def test_nothing_is_cropped_if_masks_lie_in_the_dark(tmp_path):

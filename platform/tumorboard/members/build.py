@@ -29,7 +29,8 @@ def build_member(spec: MemberSpec, slot: Slot, seed: int) -> Built:
     wanted = (1, slot.outputs, *(slot.shape if slot.dense else ()))
     if shape != wanted:
         raise TumorboardError(
-            f"Model '{spec.model}' gives output of shape {shape} where the task needs {wanted}."
+            f"Model '{spec.model}' gives output of shape {shape} where the task needs {wanted}. "
+            "Correct it, or give the member the `task` that it is for."
         )
     return built
 

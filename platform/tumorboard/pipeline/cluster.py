@@ -8,7 +8,7 @@ import site
 import tempfile
 import threading
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -42,23 +42,30 @@ def environment(variables: Mapping[str, str]) -> Iterator[None]:
 @contextmanager
 def ray_session() -> Iterator[None]:
     """The Ray that this process has joined, or the one at RAY_ADDRESS, or else a private one."""
-    if ray.is_initialized():
+    address = os.environ.get("RAY_ADDRESS") or "local"
+    try:
+        with ExitStack() as stack:
+            if not ray.is_initialized():
+                stack.enter_context(private_ray() if address == "local" else _joined(address))
+            yield
+    except ray.exceptions.RayError as error:
+        cause = str(error).strip().splitlines()[0]
+        raise TumorboardError(f"Ray failed during the run: {cause} Run the job again.") from error
+
+
+@contextmanager
+def _joined(address: str) -> Iterator[None]:
+    try:
+        _init(address)
+    except Exception as error:
+        raise TumorboardError(
+            f"Cannot join the Ray cluster at RAY_ADDRESS={address}: {error} "
+            "Set it to the head's HOST:PORT, or unset it to run on this machine."
+        ) from error
+    try:
         yield
-    elif (address := os.environ.get("RAY_ADDRESS", "local")) in ("", "local"):
-        with private_ray():
-            yield
-    else:
-        try:
-            _init(address)
-        except (ConnectionError, ValueError, ray.exceptions.RayError) as error:
-            raise TumorboardError(
-                f"Cannot join the Ray cluster at RAY_ADDRESS={address}: {error} "
-                "Unset RAY_ADDRESS to run on this machine."
-            ) from error
-        try:
-            yield
-        finally:
-            ray.shutdown()
+    finally:
+        ray.shutdown()
 
 
 @contextmanager

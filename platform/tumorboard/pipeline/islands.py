@@ -55,6 +55,7 @@ class Archipelago(Searcher):
             for _ in range(options.islands)
         ]
         self.rounds_done = 0
+        self.failed = False
         self._waiting = list(range(options.islands))
         self._running: dict[str, int] = {}
 
@@ -72,9 +73,10 @@ class Archipelago(Searcher):
         self, trial_id: str, result: dict[str, Any] | None = None, error: bool = False
     ) -> None:
         island = self._running.pop(trial_id)
-        if error or not result:
-            raise TumorboardError("A worker stopped during the weight search. Run the job again.")
-        self.islands[island] = result["populations"]
+        if result and not error:
+            self.islands[island] = result["populations"]
+        else:
+            self.failed = True
         if self._waiting or self._running:
             return
         self.rounds_done += 1
@@ -103,7 +105,7 @@ def search_weights(
             reuse_actors=True,
         )
         run_tuner(tune.with_parameters(Island, problems=contested), config, storage)
-        if not archipelago.rounds_done:
-            raise TumorboardError("The weight search did not finish a round. Run the job again.")
+        if archipelago.failed or not archipelago.rounds_done:
+            raise TumorboardError("A worker stopped during the weight search. Run the job again.")
     found = zip(*archipelago.islands, strict=True)
     return [champion(one, next(found)) if one.members > 1 else np.ones(1) for one in problems]

@@ -8,7 +8,7 @@ from pathlib import Path
 import yaml
 
 from tumorboard.bundles.manifest import Manifest
-from tumorboard.bundles.store import local_path, new_version, open_store
+from tumorboard.bundles.store import Store, local_path, new_version, open_store
 from tumorboard.datasets.audit import Audit, audit_data
 from tumorboard.datasets.phantoms import write_phantoms
 from tumorboard.datasets.splits import Split, split_cases
@@ -51,19 +51,24 @@ def run_job(job: Job, screen: Screen, started: float) -> Trained:
             "There is no data to train on. Give --data DATA, or `data:` in a job."
         )
     check_names(job)
-    open_store(job.store)
+    store = open_store(job.store)
     with scratch_folder() as scratch:
         audit = _audit(job, job.data, scratch, screen)
         split = split_cases(audit, job.split, job.seed)
-        return train_on_split(job, audit, split, scratch, screen, started)
+        return train_on_split(job, audit, split, store, scratch, screen, started)
 
 
 def train_on_split(
-    job: Job, audit: Audit, split: Split, scratch: Path, screen: Screen, started: float
+    job: Job,
+    audit: Audit,
+    split: Split,
+    store: Store,
+    scratch: Path,
+    screen: Screen,
+    started: float,
 ) -> Trained:
     print_data(screen, audit, split)
     tasks = choose_tasks(job, audit, [audited.case for audited in split.train])
-    store = open_store(job.store)
     store.check_writable()
     version = new_version()
     records = run_folder(version)

@@ -33,7 +33,7 @@ from tumorboard.workers import ordered_map, usable_cores
 Track = Callable[[Iterable[dict[str, np.ndarray]], str, int], Iterable[dict[str, np.ndarray]]]
 _MOST_EPOCHS = 200
 _FEWEST_STEPS_TO_STOP_AT = 1500
-_SIDE = re.compile(r"left|right|(^|[\W_])[lr]($|[\W_])", re.IGNORECASE)
+_SIDE = re.compile(r"(?<![a-z])(left|right|[lr](?![a-z]))|(?-i:Left|Right)", re.IGNORECASE)
 _GENTLE_MODELS = re.compile(r"vit|deit|swin|beit|convnext|eva|mit_b", re.IGNORECASE)
 
 
@@ -91,7 +91,7 @@ def prepare_course(
 
     augmentation = job.augment
     if augmentation.flip is None:
-        augmentation = augmentation.model_copy(update={"flip": not _one_sided(task, cache)})
+        augmentation = augmentation.model_copy(update={"flip": not is_one_sided(task, cache)})
     voxels = sum(math.prod(cache.get(case, "image").shape[1:]) for case in range(len(cache)))
     windows = voxels / math.prod(preprocessing.window)
     pupils: list[Pupil] = []
@@ -147,7 +147,7 @@ def _learning_rate(spec: MemberSpec, built: Built, task: Task) -> float:
     return 2e-3 if task.dense else 1e-3
 
 
-def _one_sided(task: Task, cache: Cache) -> bool:
+def is_one_sided(task: Task, cache: Cache) -> bool:
     """Whether a mirrored scan would need another label: by name, or by where regions lie."""
     if any(_SIDE.search(name) for name in task.outputs):
         return True
