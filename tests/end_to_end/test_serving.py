@@ -9,7 +9,7 @@ import pytest
 import requests
 
 import tumorboard
-from support.sandbox import Sandbox, still_running, wait_for
+from support.sandbox import Sandbox, assert_listening_on_loopback_only, still_running, wait_for
 from tumorboard.serving.gateway import MAX_UPLOAD_BYTES
 
 KEY = {"Authorization": "Bearer open-sesame"}
@@ -43,6 +43,10 @@ def test_each_stage_is_a_deployment_that_scales_by_itself(service, trained):
     titles = [" ".join(process.cmdline()) for process in still_running(service.family)]
     for stage, copies in {"preprocess": 2, "member-": members, "router": 1, "fusion": 1}.items():
         assert sum(f"ServeReplica:tumorboard:{stage}" in title for title in titles) == copies
+
+
+def test_the_service_and_its_ray_listen_on_loopback_only(service):
+    assert_listening_on_loopback_only(service.family)
 
 
 def test_answers_match_predict_while_bad_files_among_them_are_refused(service, trained):

@@ -13,6 +13,7 @@ from PIL import Image
 from support.sandbox import (
     QUICK_SEARCH,
     TINY,
+    assert_listening_on_loopback_only,
     read_table,
     still_running,
     wait_for,
@@ -96,16 +97,10 @@ def test_ray_listens_on_loopback_only_and_is_gone_after_ctrl_c(trained, sandbox)
         driver = psutil.Process(process.pid)
         wait_for(lambda: any("RayTrainWorker" in p.name() for p in driver.children(True)))
         family = driver.children(recursive=True)
-        addresses = {
-            connection.laddr.ip
-            for member in still_running(family)
-            for connection in member.net_connections()
-            if connection.status == psutil.CONN_LISTEN
-        }
+        assert_listening_on_loopback_only(family)
         os.killpg(process.pid, signal.SIGINT)
         assert process.wait(60) == 130
         wait_for(lambda: not still_running(family), seconds=10)
-    assert addresses and addresses <= {"127.0.0.1", "::ffff:127.0.0.1", "::1"}
     assert "Traceback" not in process.output()
     assert sandbox.scratch_files() == []
     assert not list(sandbox.folder.glob("tumorboard-store/*"))

@@ -107,6 +107,15 @@ def still_running(processes):
     return running
 
 
+def assert_listening_on_loopback_only(processes):
+    addresses = set()
+    for process in processes:
+        with suppress(psutil.NoSuchProcess):
+            listening = (c for c in process.net_connections() if c.status == psutil.CONN_LISTEN)
+            addresses |= {connection.laddr.ip for connection in listening}
+    assert addresses and addresses <= {"127.0.0.1", "::ffff:127.0.0.1", "::1"}
+
+
 def read_table(path):
     with path.open(newline="", encoding="utf-8-sig") as file:
         return list(csv.DictReader(file))
