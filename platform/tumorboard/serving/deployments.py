@@ -12,18 +12,14 @@ from tumorboard.bundles.bundle import Bundle
 from tumorboard.bundles.manifest import MemberRecord
 from tumorboard.inference.members import Member, Opinion
 from tumorboard.inference.stages import Fusion, Origin, Prepared, Preprocess, Router
+from tumorboard.serving.replica import Replica
 from tumorboard.serving.replies import Refusal, or_refusal, reply_for
 from tumorboard.serving.uploads import Upload, read_upload
 
 MAX_BATCH = 16
 
 
-class _Stage:
-    async def ready(self) -> None:
-        """Answers once a replica has loaded its part of the bundle."""
-
-
-class PreprocessStage(_Stage):
+class PreprocessStage(Replica):
     def __init__(self, folder: Path) -> None:
         self._preprocess = Preprocess(Bundle(folder))
 
@@ -33,7 +29,7 @@ class PreprocessStage(_Stage):
         )
 
 
-class MemberStage(_Stage):
+class MemberStage(Replica):
     def __init__(self, folder: Path, panel: int, member: MemberRecord, threads: int) -> None:
         bundle = Bundle(folder)
         self._member = Member.load(bundle, bundle.manifest.panels[panel], member, threads)
@@ -45,7 +41,7 @@ class MemberStage(_Stage):
         return await asyncio.to_thread(self._member, images)
 
 
-class RouterStage(_Stage):
+class RouterStage(Replica):
     def __init__(self, folder: Path) -> None:
         self._router = Router(Bundle(folder))
 
@@ -53,7 +49,7 @@ class RouterStage(_Stage):
         return self._router(descriptors)
 
 
-class FusionStage(_Stage):
+class FusionStage(Replica):
     def __init__(self, folder: Path) -> None:
         self._fusion = Fusion(Bundle(folder))
 

@@ -16,6 +16,7 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse
 from starlette.types import Message
 
+from tumorboard.serving.replica import Replica
 from tumorboard.serving.replies import Refusal
 from tumorboard.serving.uploads import Upload
 
@@ -28,7 +29,7 @@ def key_digest(key: str) -> bytes:
     return hashlib.sha256(key.encode()).digest()
 
 
-class Gateway:
+class Gateway(Replica):
     def __init__(
         self,
         version: str,
