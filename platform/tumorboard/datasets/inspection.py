@@ -1,9 +1,7 @@
 """The one pass over the pixels: each case is decoded, measured and let go."""
 
 import hashlib
-import os
 from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -16,10 +14,11 @@ from tumorboard.datasets.signatures import signature_of
 from tumorboard.datasets.thumbnails import make_thumbnail
 from tumorboard.errors import ScanError
 from tumorboard.scans import BlankScanError, Scan, read_mask, read_scan, suffix_of
+from tumorboard.scans.orientation import Orientation
+from tumorboard.workers import ordered_map, usable_cores
 
 # Each thread holds one decoded case, so this bounds the memory in use.
 _MOST_THREADS = 8
-_CASES_IN_FLIGHT = 256
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,16 +46,14 @@ def inspect_cases(
 ) -> tuple[list[Inspected], list[Problem]]:
     inspected: list[Inspected] = []
     problems: list[Problem] = []
-    with ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_THREADS)) as pool:
-        for start in range(0, len(cases), _CASES_IN_FLIGHT):
-            batch = cases[start : start + _CASES_IN_FLIGHT]
-            for result in pool.map(lambda case: _inspect(case, name_of), batch):
-                if isinstance(result, Problem):
-                    problems.append(result)
-                else:
-                    inspected.append(result)
-                if progress is not None:
-                    progress(len(inspected) + len(problems), len(cases))
+    threads = min(usable_cores(), _MOST_THREADS)
+    for result in ordered_map(lambda case: _inspect(case, name_of), cases, threads):
+        if isinstance(result, Problem):
+            problems.append(result)
+        else:
+            inspected.append(result)
+        if progress is not None:
+            progress(len(inspected) + len(problems), len(cases))
     return inspected, problems
 
 
@@ -102,16 +99,8 @@ def _inspect(case: Case, name_of: Callable[[Path], str]) -> Inspected | Problem:
 
 def _in_ras_order(array: np.ndarray, scan: Scan) -> tuple[np.ndarray, tuple[float, ...] | None]:
     """A view of (channels, *grid.shape) and its spacing, alike however the volume is stored."""
-    grid = scan.grid
-    if grid.affine is None or len(grid.shape) != 3:
-        return array, grid.spacing
-    from nibabel.orientations import io_orientation
-
-    orientation = io_orientation(grid.affine)
-    order = np.argsort(orientation[:, 0]).tolist()
-    flipped = np.flip(array, tuple(np.flatnonzero(orientation[:, 1] < 0) + 1))
-    spacing = grid.spacing and tuple(grid.spacing[axis] for axis in order)
-    return flipped.transpose(0, *(axis + 1 for axis in order)), spacing
+    orientation, spacing = Orientation.of(scan.grid), scan.grid.spacing
+    return orientation.apply(array), spacing and tuple(spacing[axis] for axis in orientation.order)
 
 
 def _extent(array: np.ndarray) -> tuple[int, ...]:

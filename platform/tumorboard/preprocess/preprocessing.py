@@ -7,11 +7,11 @@ import numpy as np
 
 from tumorboard.errors import LimitError, ScanError
 from tumorboard.preprocess.intensity import Box, apply_window, body_box, normalise_mr
-from tumorboard.preprocess.orientation import Orientation
 from tumorboard.preprocess.resample import centred, pad_to, resize
 from tumorboard.preprocess.steps import Step
 from tumorboard.preprocess.texture import TEXTURE, Texture
 from tumorboard.scans import Channels
+from tumorboard.scans.orientation import Orientation
 from tumorboard.scans.scan import Scan
 from tumorboard.schema import Record
 
