@@ -1,6 +1,8 @@
 """The Python API. Each function imports what it needs, so `import tumorboard` stays quick."""
 
 import time
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -8,7 +10,7 @@ if TYPE_CHECKING:
     from tumorboard.datasets.audit import Audit
     from tumorboard.inference.evaluation import Evaluation
     from tumorboard.inference.predictor import Predictor
-    from tumorboard.pipeline.train import Trained
+    from tumorboard.pipeline.train import Run, Trained
 
 
 def train(
@@ -22,6 +24,35 @@ def train(
     **settings: Any,
 ) -> "Trained":
     """Train a bundle and publish it. `settings` are keys of the job file, and override it."""
+    with _run(job, data, task, store, time_limit, quiet, settings) as run:
+        return run.train()
+
+
+def plan(
+    file: str | Path,
+    job: str | Path | None = None,
+    *,
+    data: str | Path | None = None,
+    task: str | None = None,
+    store: str | Path | None = None,
+    time_limit: str | None = None,
+    quiet: bool = False,
+    **settings: Any,
+) -> None:
+    """Save what `train` would do as a job file, with every step count written in."""
+    with _run(job, data, task, store, time_limit, quiet, settings) as run:
+        run.save_plan(Path(file))
+
+
+def _run(
+    job: str | Path | None,
+    data: str | Path | None,
+    task: str | None,
+    store: str | Path | None,
+    time_limit: str | None,
+    quiet: bool,
+    settings: dict[str, Any],
+) -> AbstractContextManager["Run"]:
     started = time.monotonic()
     from tumorboard.job import load_job
 
@@ -29,49 +60,66 @@ def train(
     given = [(key, value) for key, value in named.items() if value is not None]
     loaded = load_job(job, [*settings.items(), *given])
 
-    from tumorboard.pipeline.train import run_job
+    from tumorboard.pipeline.train import open_run
     from tumorboard.reports.screen import Screen
 
-    return run_job(loaded, Screen(quiet), started)
+    return open_run(loaded, Screen(quiet), started)
 
 
-def load(model: str | Path) -> "Predictor":
-    """Open a store's current version, or one version, for prediction."""
+def load(model: str | Path, *, exact: bool = False) -> "Predictor":
+    """Open a store's current version, or one version. `exact` runs every member in float32."""
     from tumorboard.bundles.store import open_bundle
     from tumorboard.inference.predictor import Predictor
 
-    return Predictor(open_bundle(model))
+    return Predictor(open_bundle(model), exact)
 
 
 def audit(data: str | Path, *, quiet: bool = True, **settings: Any) -> "Audit":
     """Read every scan once and report what is there. `settings` may hold the job's `reading`."""
-    from tumorboard.folders import scratch_folder
-
-    with scratch_folder() as scratch:
-        return _audit(data, scratch, quiet, settings)
+    with _audited(data, quiet, settings) as audited:
+        return audited
 
 
 def evaluate(
-    model: str | Path, data: str | Path, *, quiet: bool = True, **settings: Any
+    model: str | Path,
+    data: str | Path,
+    *,
+    against: str | Path | None = None,
+    report: str | Path | None = None,
+    quiet: bool = True,
+    **settings: Any,
 ) -> "Evaluation":
-    """Score a bundle on labelled data. `settings` may hold the job's `reading`."""
-    from tumorboard.folders import scratch_folder
-    from tumorboard.inference.evaluation import evaluate_audit
+    """Score a bundle on labelled data, and perhaps compare it with another or write the report."""
+    from tumorboard.inference.evaluation import examine
     from tumorboard.reports.screen import Screen
 
-    predictor = load(model)
-    with scratch_folder() as scratch:
-        audited = _audit(data, scratch, quiet, settings)
+    predictors = [load(one) for one in (model, against) if one is not None]
+    with _audited(data, quiet, settings) as audited:
         with Screen(quiet, stderr=True).counter("scoring") as progress:
-            return evaluate_audit(predictor, audited, progress)
+            own, *other = (examine(predictor, audited, progress) for predictor in predictors)
+        evaluation = own.summary(audited, *other)
+        if report is None:
+            return evaluation
+        from tumorboard.reports.html import Report
+        from tumorboard.storage import Folder
+
+        manifest, file = predictors[0].bundle.manifest, Path(report)
+        page = Report(manifest, audited, own.unseen, str(data), evaluation.comparisons or {})
+        Folder(file.parent).write(file.name, page.private(predictors[0]).encode(errors="replace"))
+        return evaluation.model_copy(update={"report": str(file)})
 
 
-def _audit(data: str | Path, scratch: Path, quiet: bool, settings: dict[str, Any]) -> "Audit":
-    from tumorboard.bundles.store import local_path
+@contextmanager
+def _audited(data: str | Path, quiet: bool, settings: dict[str, Any]) -> Iterator["Audit"]:
+    """The cases' files are there for as long as the context lasts."""
     from tumorboard.datasets.audit import audit_data
+    from tumorboard.folders import scratch_folder
     from tumorboard.job import load_job
     from tumorboard.reports.screen import Screen
+    from tumorboard.storage.mirror import local_data
 
     options = load_job(None, settings.items()).reading
-    with Screen(quiet, stderr=True).counter("auditing") as progress:
-        return audit_data(local_path(data), scratch, options, progress)
+    with scratch_folder() as scratch, local_data(data) as path:
+        with Screen(quiet, stderr=True).counter("auditing") as progress:
+            audited = audit_data(path, scratch, options, progress)
+        yield audited

@@ -10,7 +10,7 @@ from tumorboard import commands
 from tumorboard.errors import TumorboardError
 
 _MODEL_HELP = "a store, for its current version, or one version in it"
-_DATA_HELP = "a folder, a table or a zip"
+_DATA_HELP = "a folder, a table or a zip, local or s3://"
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -37,11 +37,14 @@ def _parser() -> argparse.ArgumentParser:
     train.add_argument("--task", help="classify or segment (every task that the data has)")
     train.add_argument("--store", help="where to publish (tumorboard-store)")
     train.add_argument("--time-limit", metavar="10m", help="for the whole command (15m)")
+    train.add_argument("--save-plan", metavar="JOB.yaml", help="write the plan, and do not train")
 
     predict = command(commands.predict)
     predict.add_argument("model", metavar="MODEL", help=_MODEL_HELP)
     predict.add_argument("inputs", nargs="+", metavar="INPUT", help="files, folders and zips")
     predict.add_argument("--out", required=True, metavar="DIR")
+    predict.add_argument("--all-members", action="store_true", help="skip no member")
+    predict.add_argument("--explain", action="store_true", help="write Grad-CAM and uncertainty")
     predict.add_argument(
         "--pool",
         nargs="?",
@@ -53,23 +56,32 @@ def _parser() -> argparse.ArgumentParser:
     evaluate = command(commands.evaluate)
     evaluate.add_argument("model", metavar="MODEL", help=_MODEL_HELP)
     evaluate.add_argument("data", metavar="DATA", help=_DATA_HELP)
+    evaluate.add_argument("--against", metavar="MODEL", help="another version to compare with")
+    evaluate.add_argument("--report", metavar="FILE.html", help="(in your private folder of runs)")
 
     serve = command(commands.serve)
     serve.add_argument("model", metavar="MODEL", help=_MODEL_HELP)
     serve.add_argument("--host", default="127.0.0.1", help="(%(default)s)")
     serve.add_argument("--port", type=int, default=8000, help="(%(default)s)")
+    serve.add_argument("--graph", action="store_true", help="give each stage its own replica")
     serve.add_argument(
         "--replicas",
         action="append",
         default=[],
         metavar="STAGE=N",
-        help="copies of gateway, preprocess, router, fusion, members, or one member by name",
+        help="copies of gateway, preprocess, router, fusion, members, or a member; implies --graph",
     )
 
     models = command(commands.models)
     models.add_argument("action", choices=["list", "promote", "rollback"])
     models.add_argument("store", metavar="STORE")
     models.add_argument("version", nargs="?", metavar="VERSION", help="the one to promote")
+
+    doctor = command(commands.doctor)
+    doctor.add_argument("--store", help="a store to check too")
+
+    cache = command(commands.cache)
+    cache.add_argument("action", nargs="?", choices=["show", "clear"], default="show")
 
     for reporting in (audit, evaluate):
         reporting.add_argument("--json", action="store_true", help="print JSON")

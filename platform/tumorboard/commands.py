@@ -1,6 +1,7 @@
 """What each command does. Imports are inside the functions, so that `--help` answers at once."""
 
 import json
+import os
 import re
 from argparse import Namespace
 from collections.abc import Callable
@@ -37,34 +38,65 @@ def train(arguments: Namespace) -> None:
     """Train a panel of models and publish it to a store."""
     options = {key: getattr(arguments, key) for key in ("data", "task", "store", "time_limit")}
     given = {key: value for key, value in options.items() if value is not None}
-    api.train(arguments.job, **_settings(arguments) | given)
+    if arguments.save_plan:
+        api.plan(arguments.save_plan, arguments.job, **_settings(arguments) | given)
+    else:
+        api.train(arguments.job, **_settings(arguments) | given)
 
 
 def predict(arguments: Namespace) -> None:
     """Write a table of predictions, and masks, for files and folders."""
-    from tumorboard.reports.predictions_table import TABLE_FILE, write_predictions
+    from tumorboard.batch.answers import OK
+    from tumorboard.batch.output import TABLE_FILE
+    from tumorboard.batch.run import Spread, on_this_machine, predict_into
+    from tumorboard.bundles.store import open_bundle
+    from tumorboard.inference.router import Wishes
     from tumorboard.reports.screen import Screen
+    from tumorboard.storage import open_place
 
     try:
         pool_by = re.compile(arguments.pool) if arguments.pool else None
     except re.error as error:
         raise TumorboardError(f"--pool {arguments.pool}: not a pattern: {error}.") from error
-    predictor, folder, screen = api.load(arguments.model), Path(arguments.out), Screen(stderr=True)
-    results = screen.track(predictor.predict_many(arguments.inputs), "predicting")
-    answered, failures = write_predictions(predictor, results, folder, pool_by)
-    for failure in failures[:_FAILURES_SHOWN]:
-        screen.say(failure.cause)
-    if not answered:
+    spread: Spread = on_this_machine
+    if os.environ.get("RAY_ADDRESS"):
+        from tumorboard.pipeline.batch_prediction import on_the_cluster as spread
+    bundle, out, screen = (
+        open_bundle(arguments.model),
+        open_place(arguments.out),
+        Screen(stderr=True),
+    )
+    wishes = Wishes(arguments.all_members, arguments.explain)
+    rows = predict_into(bundle, arguments.inputs, out, wishes, pool_by, screen, spread)
+    causes = [row["status"] for row in rows if row["status"] != OK]
+    for cause in causes[:_FAILURES_SHOWN]:
+        screen.say(cause)
+    if len(causes) == len(rows):
         raise TumorboardError(f"No scan in {', '.join(arguments.inputs[:4])} could be answered.")
-    print(f"{answered} answered, {len(failures)} refused: see {folder / TABLE_FILE}")
+    doubted = sum(bool(row.get("needs_review")) for row in rows)
+    print(
+        f"{len(rows) - len(causes)} answered, {doubted} of them for review, and {len(causes)} "
+        f"refused: see {out}/{TABLE_FILE}"
+    )
+    for note in (note for panel in bundle.manifest.panels for note in panel.task.notes()):
+        print(note)
 
 
 def evaluate(arguments: Namespace) -> None:
     """Score a model on labelled data, keeping apart the patients that it has seen."""
+    from tumorboard.bundles.store import new_version
+    from tumorboard.folders import run_folder
     from tumorboard.reports.scores_text import print_evaluation
     from tumorboard.reports.screen import Screen
 
-    evaluation = api.evaluate(arguments.model, arguments.data, quiet=False, **_settings(arguments))
+    evaluation = api.evaluate(
+        arguments.model,
+        arguments.data,
+        against=arguments.against,
+        report=arguments.report or run_folder("evaluations") / f"{new_version()}.html",
+        quiet=False,
+        **_settings(arguments),
+    )
     if arguments.json:
         print(json.dumps(evaluation.model_dump(), indent=1))
     else:
@@ -82,8 +114,9 @@ def serve(arguments: Namespace) -> None:
         if not (match := re.fullmatch(r"(.+)=([1-9]\d{0,2})", text)):
             raise TumorboardError(f"--replicas {text}: write STAGE=N, with N from 1 to 999.")
         replicas[match[1]] = int(match[2])
-    with serving(arguments.model, arguments.host, arguments.port, replicas) as url:
-        print(f"Serving at {url}. Try: curl -F file=@SCAN {url}/v1/predict", flush=True)
+    graph = replicas if replicas or arguments.graph else None
+    with serving(arguments.model, arguments.host, arguments.port, graph) as url:
+        print(f"Serving at {url}. Open it, or: curl -F file=@SCAN {url}/v1/predict", flush=True)
         while True:
             time.sleep(1)
 
@@ -102,6 +135,32 @@ def models(arguments: Namespace) -> None:
     else:
         bundle = store.promote(arguments.version) if arguments.version else store.rollback()
         print(f"{bundle.manifest.version} is now current.")
+
+
+def doctor(arguments: Namespace) -> None:
+    """Check the devices, the cache, pretrained weights, a store and Ray."""
+    from tumorboard.doctor import run_checks
+
+    failed = []
+    for name, passed, finding in run_checks(arguments.store):
+        print(f"{'ok' if passed else 'FAILED':7}{name:9}{finding}", flush=True)
+        failed += [name] * (not passed)
+    if failed:
+        raise TumorboardError(f"These checks failed: {', '.join(failed)}.")
+
+
+def cache(arguments: Namespace) -> None:
+    """Show or clear this machine's cache of scans and bundles."""
+    from tumorboard.folders import cache_folder, cache_limit, trim_cache
+
+    left = trim_cache(0 if arguments.action == "clear" else None)
+    if arguments.action == "clear":
+        print(
+            f"Cleared {cache_folder()}."
+            + f" {left / 1e6:.0f} MB are in use, and stay." * bool(left)
+        )
+    else:
+        print(f"{cache_folder()} holds {left / 1e9:.2f} GB of at most {cache_limit() / 1e9:g}.")
 
 
 def _settings(arguments: Namespace) -> dict[str, Any]:

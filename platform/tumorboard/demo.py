@@ -11,7 +11,8 @@ from PIL import Image
 from tumorboard import api
 from tumorboard.datasets.phantoms import draw_phantom, write_phantoms
 from tumorboard.errors import TumorboardError
-from tumorboard.serving.server import api_key, serving
+from tumorboard.serving.access import api_key
+from tumorboard.serving.server import serving
 
 _KIND = "ring"
 _MEMBERS = [

@@ -16,6 +16,10 @@ class LimitError(ScanError):
     """Input past a stated limit."""
 
 
+class StorageError(TumorboardError):
+    """A store or a bucket that cannot be reached."""
+
+
 def did_you_mean(wrong: str, choices: Iterable[str]) -> str:
     """A sentence that names the nearest choice, or the first few when none is near."""
     by_lower_case = {choice.lower(): choice for choice in choices}

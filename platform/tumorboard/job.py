@@ -65,11 +65,24 @@ class Job(Record):
     """Further columns for the table of results."""
     head_cases: Annotated[int, Field(ge=2)] = 3000
     """The most training cases that heads are fitted on."""
+    folds: Annotated[int, Field(ge=1, le=20)] | None = None
+    last_fit: bool | None = None
+    """Whether the last steps also train on the validation patients."""
+    start_from: Location | None = None
+    """A bundle to fine-tune."""
+    resume: bool = True
+    checkpoint_every: Annotated[float, BeforeValidator(_seconds), Field(gt=0)] = 60.0
+    tensorboard: Location | None = None
+    show_cases: bool = False
+    """Whether the bundle holds a small picture of each known case, for the web page."""
 
     def as_mapping(self) -> dict[str, Any]:
         """In the form that a job file has."""
         content = self.model_dump(mode="json", exclude_none=True)
-        return content | ({"time_limit": f"{self.time_limit:.0f}s"} if self.time_limit else {})
+        durations = content.keys() & {"time_limit", "checkpoint_every"}
+        return content | {
+            key: f"{content[key]:f}".rstrip("0").rstrip(".") + "s" for key in durations
+        }
 
 
 def load_job(
@@ -87,7 +100,12 @@ def parse_setting(text: str) -> tuple[str, object]:
     if not equals:
         raise TumorboardError(f"--set {text}: write KEY=VALUE, as in --set split.test=0.2")
     # Patterns and paths are full of characters that mean something in YAML.
-    verbatim = key.endswith(("pattern", "file")) or key in ("data", "store")
+    verbatim = key.endswith(("pattern", "file")) or key in (
+        "data",
+        "store",
+        "start_from",
+        "tensorboard",
+    )
     return key, value if verbatim else _parse(value, f"--set {key}")
 
 

@@ -3,6 +3,9 @@
 from collections.abc import Sequence
 from typing import Any
 
+from pydantic import Field
+
+from tumorboard.ensemble.calibration import Calibration
 from tumorboard.ensemble.router import Routing
 from tumorboard.preprocess.preprocessing import Preprocessing
 from tumorboard.schema import Record
@@ -12,6 +15,8 @@ FORMAT = 1
 MANIFEST_FILE = "manifest.json"
 SIGNATURES_FILE = "seen.safetensors"
 ONNX_FILE = "model.onnx"
+REPORT_FILE = "report.html"
+INT8_FILE = "model.int8.onnx"
 WEIGHTS_FILE = "weights.safetensors"
 
 
@@ -21,6 +26,14 @@ def member_folder(name: str) -> str:
 
 def knowledge_files(task: str) -> tuple[str, str]:
     return f"knowledge/{task}.hnsw", f"knowledge/{task}.safetensors"
+
+
+def familiarity_file(task: str) -> str:
+    return f"knowledge/{task}.familiar.safetensors"
+
+
+def pictures_file(task: str) -> str:
+    return f"knowledge/{task}.pictures.safetensors"
 
 
 class SweepResult(Record):
@@ -36,8 +49,27 @@ class MemberRecord(Record):
     sweep: tuple[SweepResult, ...] = ()
     pretrained_weights: str | None
     licence: str | None
-    training: dict[str, Any]
+    training: tuple[dict[str, Any], ...]
+    """How it went, for each fold."""
     export_gap: float
+    operations: float = 0
+    """Floating-point operations for one window."""
+    variants: tuple[str, ...] = ("onnx-float32",)
+    """The ways to run it that kept its validation scores, fastest first."""
+    contribution: float | None = None
+    """Its Shapley value, in validation loss."""
+
+
+class Cascade(Record):
+    """When the first wave's answer is enough."""
+
+    first_wave: tuple[str, ...]
+    most_need: float | None
+    """Above this the other members run. With None they always do, but only near the lesion."""
+    regret_weight: float = 0.0
+    """What the first wave lost on similar known cases adds to its doubt, by this much."""
+    share_answered: float
+    """Of the validation cases, by the first wave alone."""
 
 
 class Panel(Record):
@@ -48,6 +80,24 @@ class Panel(Record):
     members: tuple[MemberRecord, ...]
     routing: Routing
     known_cases: int
+    validation_score: float | None = None
+    """The headline score of the served weights, at the members' resolution."""
+    cascade: Cascade | None = None
+    calibration: Calibration | None = None
+    search_progress: tuple[tuple[float, ...], ...] = ()
+    """For each island of the genetic search, the least loss in each generation."""
+
+    @property
+    def networks(self) -> list[str]:
+        """Those that may run on a scan."""
+        return [member.name for member in self.networks_for(self.routing.weights)]
+
+    @property
+    def first_wave(self) -> list[str]:
+        """Those that run on every scan."""
+        if self.routing.selects:
+            return []
+        return list(self.cascade.first_wave) if self.cascade else self.networks
 
     def networks_for(self, weights: Sequence[float]) -> list[MemberRecord]:
         """The networks that must run: those with a weight, and those that feed a head with one."""
@@ -58,10 +108,14 @@ class Panel(Record):
 
 class MethodResult(Record):
     method: str
-    weights: tuple[float, ...] | None
-    """None where they differ from scan to scan."""
+    routing: Routing
     validation_loss: float | None
-    test: Scores | None
+    test: Scores | None = None
+
+    @property
+    def weights(self) -> tuple[float, ...] | None:
+        """None where they differ from scan to scan."""
+        return None if self.routing.varies else self.routing.weights
 
 
 class DataSummary(Record):
@@ -77,7 +131,12 @@ class Manifest(Record):
     version: str
     panels: tuple[Panel, ...]
     results: dict[str, tuple[MethodResult, ...]]
+    """By task. The served method comes last."""
+    left_out: dict[str, str] = Field(default_factory=dict)
+    """Members that could not be trained, and why."""
+    timed_on: str = ""
+    """The kind of machine on which the members' variants were ranked."""
     data: DataSummary
     job: dict[str, Any]
     libraries: dict[str, str]
-    checksums: dict[str, str]
+    checksums: dict[str, str] = Field(default_factory=dict)

@@ -1,16 +1,18 @@
 """Stores hold immutable versions of a bundle, and a pointer to the current one."""
 
-import os
 import secrets
-import shutil
-import tempfile
-from abc import ABC, abstractmethod
+import weakref
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 
-from tumorboard.bundles.bundle import Bundle
-from tumorboard.bundles.manifest import MANIFEST_FILE
-from tumorboard.errors import TumorboardError, did_you_mean
+from tumorboard.bundles.bundle import Bundle, parse_manifest
+from tumorboard.bundles.manifest import MANIFEST_FILE, Manifest
+from tumorboard.errors import StorageError, TumorboardError, did_you_mean
+from tumorboard.folders import cache_entry, exclusively, trim_cache
+from tumorboard.storage import Folder, Place, open_place
+from tumorboard.storage.mirror import entry_name, is_safe_name
 
 _POINTER = "current"
 
@@ -20,50 +22,54 @@ def new_version() -> str:
     return f"{datetime.now(UTC):%Y%m%d-%H%M%S}-{secrets.token_hex(2)}"
 
 
-class Store(ABC):
-    """A kind of store implements the abstract methods and is returned by `open_store`."""
+@dataclass(frozen=True)
+class Store:
+    place: Place
 
-    @abstractmethod
-    def check_writable(self) -> None: ...
+    def __str__(self) -> str:
+        return str(self.place)
 
-    @abstractmethod
     def versions(self) -> list[str]:
         """The whole ones, oldest first."""
+        names = (name for name in self.place.folders() if not name.startswith("."))
+        return sorted(name for name in names if self.place.read(f"{name}/{MANIFEST_FILE}"))
 
-    @abstractmethod
-    def current(self) -> str | None: ...
+    def current(self) -> str | None:
+        return (self.place.read(_POINTER) or b"").decode(errors="replace").strip() or None
 
-    @abstractmethod
-    def _fetch(self, version: str) -> Bundle: ...
-
-    @abstractmethod
-    def _add(self, folder: Path, version: str) -> None: ...
-
-    @abstractmethod
-    def _point_to(self, version: str) -> None: ...
+    def manifest(self, version: str) -> Manifest:
+        return parse_manifest(self.place.read(f"{version}/{MANIFEST_FILE}"), self.place / version)
 
     def bundle(self, version: str | None = None) -> Bundle:
+        version = version or self.current()
+        if version and "/" not in version and (found := fetch_bundle(self.place / version)):
+            return found
         if not (versions := self.versions()):
             raise TumorboardError(f"{self}: there is no model here. `tumorboard train` makes one.")
-        version = version or self.current()
         if version is None:
             raise TumorboardError(
                 f"{self}: no version is current. Choose one with `tumorboard models promote`."
             )
-        if version not in versions:
-            raise TumorboardError(
-                f"{self}: there is no version '{version}'. {did_you_mean(version, versions)}"
-            )
-        return self._fetch(version)
+        raise TumorboardError(
+            f"{self}: there is no version '{version}'. {did_you_mean(version, versions)}"
+        )
 
     def publish(self, bundle: Bundle) -> Bundle:
-        self._add(bundle.folder, bundle.manifest.version)
+        """The manifest goes last, and the pointer moves once the stored copy has been checked."""
+        place = self.place / bundle.manifest.version
+        try:
+            place.upload({name: bundle.folder / name for name in bundle.manifest.checksums})
+            place.upload({MANIFEST_FILE: bundle.folder / MANIFEST_FILE})
+        except BaseException:
+            with suppress(StorageError):
+                place.remove()
+            raise
         return self.promote(bundle.manifest.version)
 
     def promote(self, version: str) -> Bundle:
         bundle = self.bundle(version)
         bundle.verify()
-        self._point_to(version)
+        self.place.write(_POINTER, f"{version}\n".encode())
         return bundle
 
     def rollback(self) -> Bundle:
@@ -75,65 +81,31 @@ class Store(ABC):
         return self.promote(older[-1])
 
 
-class FolderStore(Store):
-    def __init__(self, root: Path) -> None:
-        self.root = root
-
-    def __str__(self) -> str:
-        return str(self.root)
-
-    def check_writable(self) -> None:
-        try:
-            self.root.mkdir(parents=True, exist_ok=True)
-            tempfile.TemporaryFile(dir=self.root).close()
-        except OSError as error:
-            raise TumorboardError(
-                f"{self}: cannot write a store here ({error.strerror}). Choose another --store."
-            ) from error
-
-    def versions(self) -> list[str]:
-        return sorted(path.parent.name for path in self.root.glob(f"[!.]*/{MANIFEST_FILE}"))
-
-    def current(self) -> str | None:
-        pointer = self.root / _POINTER
-        return pointer.read_text("utf-8", "replace").strip() if pointer.is_file() else None
-
-    def _fetch(self, version: str) -> Bundle:
-        return Bundle(self.root / version)
-
-    def _add(self, folder: Path, version: str) -> None:
-        incoming = self.root / f".{version}"
-        try:
-            # Not copy2: a store is for sharing, and scratch files are private.
-            shutil.copytree(folder, incoming, copy_function=_copy_durably)
-            incoming.rename(self.root / version)
-        finally:
-            shutil.rmtree(incoming, ignore_errors=True)
-
-    def _point_to(self, version: str) -> None:
-        draft = self.root / f".{_POINTER}-{secrets.token_hex(4)}"
-        with draft.open("w", encoding="utf-8") as file:
-            print(version, file=file, flush=True)
-            os.fsync(file.fileno())
-        draft.replace(self.root / _POINTER)
-
-
-def _copy_durably(source: str, destination: str) -> None:
-    with Path(shutil.copyfile(source, destination)).open("rb") as file:
-        os.fsync(file.fileno())
-
-
-def local_path(location: str | Path) -> Path:
-    if "://" in str(location):
-        raise TumorboardError(f"{location}: only local paths are supported. Give a folder.")
-    return Path(location).expanduser()
+def fetch_bundle(place: Place) -> Bundle | None:
+    """The bundle here, if there is one. From S3 it is copied once to this node's cache."""
+    if (content := place.read(MANIFEST_FILE)) is None:
+        return None
+    if isinstance(place, Folder):
+        return Bundle(place.path)
+    parse_manifest(content, place)
+    with ExitStack() as held:
+        entry = held.enter_context(cache_entry("bundles", entry_name(place)))
+        with exclusively(entry):
+            Folder(entry).write(MANIFEST_FILE, content)
+            bundle = Bundle(entry, shown_as=str(place))
+            if wanted := bundle.faulty_files():
+                stored = filter(is_safe_name, place.files().keys() & wanted)
+                place.download({name: entry / name for name in stored})
+                trim_cache()
+        weakref.finalize(bundle, held.pop_all().close)
+    return bundle
 
 
 def open_store(location: str | Path) -> Store:
-    return FolderStore(local_path(location))
+    return Store(open_place(location))
 
 
 def open_bundle(model: str | Path) -> Bundle:
     """A store's current version, or the one version that `model` names."""
-    path = local_path(model)
-    return Bundle(path) if (path / MANIFEST_FILE).exists() else open_store(model).bundle()
+    place = open_place(model)
+    return fetch_bundle(place) or Store(place).bundle()

@@ -43,6 +43,12 @@ class Cache:
     def __reduce__(self) -> tuple[type["Cache"], tuple[object, ...]]:
         return Cache, (self.path, self._index)
 
+    def subset(self, cases: Iterable[int]) -> "Cache":
+        return Cache(self.path, [self._index[case] for case in cases])
+
+    def moved_to(self, path: Path) -> "Cache":
+        return Cache(path, self._index)
+
     def get(self, case: int, name: str) -> np.ndarray:
         offset, dtype, shape = self._index[case][name]
         return np.frombuffer(self._bytes, dtype, math.prod(shape), offset).reshape(shape)
@@ -53,4 +59,5 @@ class Cache:
 
     @cached_property
     def _bytes(self) -> np.ndarray:
-        return np.memmap(self.path, np.uint8, "r")
+        # Copy-on-write, because PyTorch takes no read-only array.
+        return np.memmap(self.path, np.uint8, "c")

@@ -2,20 +2,28 @@
 
 import numpy as np
 
-from tumorboard.preprocess.intensity import thinned
 from tumorboard.preprocess.resample import resize
 
-_QUANTILES = (0.1, 0.25, 0.5, 0.75, 0.9, 0.98)
+_QUANTILES = np.array([0.1, 0.25, 0.5, 0.75, 0.9, 0.98])
+_FLOOR = 0.02
 
 
 def describe(image: np.ndarray) -> np.ndarray:
-    """For a prepared image: intensity quantiles, edge strength, and a very coarse layout."""
+    """For a prepared image: intensities, texture at three scales, symmetry and a coarse layout."""
     dimensions = image.ndim - 1
-    small = resize(image, (64, 64) if dimensions == 2 else (24, 24, 24))
-    features: list[float] = []
-    for channel, shrunk in zip(image, small, strict=True):
-        values = thinned(channel)
-        features += [*np.quantile(values, _QUANTILES), values.mean(), values.std()]
-        features += [np.abs(np.diff(shrunk, axis=axis)).mean() for axis in range(dimensions)]
-    layout = resize(small.mean(0, keepdims=True), (5, 5) if dimensions == 2 else (3, 3, 3))
-    return np.concatenate([features, layout.ravel()], dtype=np.float32)
+    side, cells = (64, 5) if dimensions == 2 else (32, 3)
+    small = resize(image, (side,) * dimensions)
+    values = np.sort(small.reshape(len(small), -1))
+    intensities = [values[:, (_QUANTILES * values.shape[1]).astype(int)], values.std(1)]
+    grey = small.mean(0, keepdims=True)
+    contrasts = [np.abs(small - grey).reshape(len(small), -1).mean(1)] if len(small) > 1 else []
+    for scale in (grey, resize(grey, (side // 2,) * dimensions), resize(grey, (8,) * dimensions)):
+        for axis in range(1, image.ndim):
+            slope = np.diff(scale, axis=axis)
+            mirrored = scale - np.flip(scale, axis)
+            changes = (slope, np.diff(slope, axis=axis), mirrored)
+            contrasts.append(np.array([*(np.abs(one).mean() for one in changes), slope.std()]))
+    edges = sum(np.abs(grey - np.roll(grey, 1, axis)) for axis in range(1, image.ndim))
+    layout = resize(np.concatenate([grey, edges]), (cells,) * dimensions)
+    parts = [*intensities, np.log(np.concatenate(contrasts) + _FLOOR), layout]
+    return np.concatenate([part.ravel() for part in parts], dtype=np.float32)

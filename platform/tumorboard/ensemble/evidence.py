@@ -25,8 +25,8 @@ class CaseSample(NamedTuple):
     """(rows, outputs)"""
     stands_for: np.ndarray
     """How many voxels each row represents."""
-    amount: float
-    """The sum of the whole truth: the size of the lesion, or 1 for a class."""
+    amounts: np.ndarray
+    """The sum of the whole truth in each output: a region's size, or 1 for the class."""
     misses: np.ndarray
     """For each member, one minus its IoU with the truth."""
     descriptor: np.ndarray
@@ -56,9 +56,8 @@ def sample_case(
     probabilities = np.stack([member[:, chosen].T for member in flat])
     real = truth > 0.5
     misses = np.array([_miss(member > 0.5, real) for member in flat])
-    return CaseSample(
-        probabilities, truth[:, chosen].T, stands_for, float(truth.sum()), misses, descriptor
-    )
+    amounts = truth.sum(1)
+    return CaseSample(probabilities, truth[:, chosen].T, stands_for, amounts, misses, descriptor)
 
 
 def _miss(found: np.ndarray, real: np.ndarray) -> float:
@@ -75,6 +74,8 @@ class Evidence:
     """A number for each case's patient, counting from zero."""
     misses: np.ndarray
     """(cases, members)"""
+    amounts: np.ndarray
+    """(cases, outputs)"""
     descriptors: np.ndarray
     loss: str
 
@@ -84,7 +85,7 @@ class Evidence:
     ) -> "Evidence":
         """Errors are divided by the patient's amount of truth, so each patient counts alike."""
         numbers = np.unique(patients, return_inverse=True)[1]
-        amounts = np.bincount(numbers, [sample.amount for sample in samples])
+        amounts = np.bincount(numbers, [sample.amounts.sum() for sample in samples])
         scale = np.maximum(amounts, max(1, 0.1 * amounts.mean()))[numbers]
         row_cases = np.repeat(np.arange(len(samples)), [len(sample.truth) for sample in samples])
         stands_for = np.concatenate([sample.stands_for for sample in samples])
@@ -95,6 +96,7 @@ class Evidence:
             row_cases,
             numbers,
             np.stack([sample.misses for sample in samples]),
+            np.stack([sample.amounts for sample in samples]),
             np.stack([sample.descriptor for sample in samples], dtype=np.float32),
             loss,
         )
@@ -127,11 +129,13 @@ class Evidence:
         fused = np.tensordot(candidates.astype(np.float32), self.probabilities, 1)
         return LOSSES[self.loss](fused, self.truth) @ self.row_weights / self.patient_count
 
-    def case_losses(self, weights: np.ndarray) -> np.ndarray:
-        """Each case's loss under (members,) weights, or under its own row of (cases, members)."""
+    def fused(self, weights: np.ndarray) -> np.ndarray:
+        """The rows under (members,) weights, or under their case's row of (cases, members)."""
         by_row = np.broadcast_to(weights, (len(self.patients), self.members))[self.row_cases]
-        fused = np.einsum("rm,mrk->rk", by_row, self.probabilities)
-        losses = LOSSES[self.loss](fused, self.truth) * self.row_weights
+        return np.einsum("rm,mrk->rk", by_row, self.probabilities)
+
+    def case_losses(self, weights: np.ndarray) -> np.ndarray:
+        losses = LOSSES[self.loss](self.fused(weights), self.truth) * self.row_weights
         return np.bincount(self.row_cases, losses, len(self.patients))
 
     def patient_losses(self, weights: np.ndarray) -> np.ndarray:

@@ -29,8 +29,10 @@ def first_population(members: int, size: int, random: np.random.Generator) -> np
     return population
 
 
-def evolve(evidence: Evidence, population: np.ndarray, generations: int, seed: int) -> np.ndarray:
-    """The population some generations on, best first. Each individual sums to one."""
+def evolve(
+    evidence: Evidence, population: np.ndarray, generations: int, seed: int
+) -> tuple[np.ndarray, list[float]]:
+    """The population some generations on, best first, and each generation's least loss."""
     import pygad
 
     random = np.random.default_rng(seed)
@@ -55,7 +57,8 @@ def evolve(evidence: Evidence, population: np.ndarray, generations: int, seed: i
         suppress_warnings=True,
     )
     search.run()
-    return search.population[np.argsort(-search.last_generation_fitness, kind="stable")]
+    order = np.argsort(-search.last_generation_fitness, kind="stable")
+    return search.population[order], [-float(best) for best in search.best_solutions_fitness[1:]]
 
 
 def migrate(islands: Sequence[np.ndarray]) -> list[np.ndarray]:

@@ -7,7 +7,10 @@ import hnswlib
 import numpy as np
 from safetensors.numpy import load_file, save_file
 
+from tumorboard.workers import usable_cores
+
 _SEARCH_BREADTH = 64
+_MOST_CASES_ON_ONE_THREAD = 100_000
 
 
 @dataclass(frozen=True)
@@ -17,21 +20,27 @@ class KnowledgeBase:
     scale: np.ndarray
     losses: np.ndarray
     """(cases, members)"""
+    misses: np.ndarray
+    """(cases, members): one minus the IoU."""
+    amounts: np.ndarray
+    """(cases, outputs): the sum of the truth."""
     patients: np.ndarray
     """A pseudonym for each case's patient: a number that counts from zero."""
 
     @classmethod
     def build(
-        cls, descriptors: np.ndarray, losses: np.ndarray, patients: np.ndarray
+        cls, descriptors: np.ndarray, patients: np.ndarray, **by_case: np.ndarray
     ) -> "KnowledgeBase":
         spread = descriptors.std(0)
         centre, scale = descriptors.mean(0), spread + 0.05 * spread.mean() + np.float32(1e-6)
         index = hnswlib.Index("l2", descriptors.shape[1])
-        index.init_index(len(descriptors), random_seed=0)
-        # On one thread, so that the same cases give the same graph.
-        index.add_items((descriptors - centre) / scale, num_threads=1)
+        index.init_index(len(descriptors), ef_construction=100, random_seed=0)
+        # On one thread, the same cases give the same graph.
+        threads = 1 if len(descriptors) <= _MOST_CASES_ON_ONE_THREAD else usable_cores()
+        index.add_items((descriptors - centre) / scale, num_threads=threads)
         index.set_ef(_SEARCH_BREADTH)
-        return cls(index, centre, scale, losses.astype(np.float32), patients.astype(np.int32))
+        facts = {name: values.astype(np.float32) for name, values in by_case.items()}
+        return cls(index, centre, scale, patients=patients.astype(np.int32), **facts)
 
     @classmethod
     def load(cls, index_file: Path, cases_file: Path) -> "KnowledgeBase":
@@ -43,7 +52,7 @@ class KnowledgeBase:
 
     def save(self, index_file: Path, cases_file: Path) -> None:
         self.index.save_index(str(index_file))
-        names = ("centre", "scale", "losses", "patients")
+        names = ("centre", "scale", "losses", "misses", "amounts", "patients")
         save_file({name: np.ascontiguousarray(getattr(self, name)) for name in names}, cases_file)
 
     def neighbours(

@@ -17,12 +17,8 @@ from tumorboard.ensemble.shrinkage import FEWEST_PATIENTS, Weights, fit_router, 
 @dataclass(frozen=True)
 class Method:
     routing: Routing
-    knowledge: KnowledgeBase | None = None
     loss: float | None = None
     """On validation patients, each held out from the weights that scored them."""
-
-    def weights_for(self, descriptor: np.ndarray) -> np.ndarray:
-        return route(self.routing, self.knowledge, descriptor)
 
 
 @dataclass(frozen=True)
@@ -55,18 +51,24 @@ class Weighing:
         return methods | {served: methods.pop(served)}
 
     @cached_property
-    def _knowledge(self) -> KnowledgeBase | None:
+    def knowledge(self) -> KnowledgeBase | None:
         if not (evidence := self.evidence):
             return None
         losses = np.stack([evidence.case_losses(row) for row in np.eye(evidence.members)], 1)
-        return KnowledgeBase.build(evidence.descriptors, losses, evidence.patients)
+        return KnowledgeBase.build(
+            evidence.descriptors,
+            evidence.patients,
+            losses=losses,
+            misses=evidence.misses,
+            amounts=evidence.amounts,
+        )
 
     def _fit(self, spec: EnsembleSpec, answers: Iterator[np.ndarray] | None) -> dict[str, Method]:
         places = self._places(spec)
         spread = np.eye(len(self.members))[places]
         shares = np.array(spec.weights or [1.0] * len(places))
         given = shares / shares.sum() @ spread
-        evidence, knowledge = self.evidence, self._knowledge
+        evidence, knowledge = self.evidence, self.knowledge
         if evidence and spec.rule == "select":
             return {spec.title: self._selecting(spec, evidence, given)}
         if not (evidence and knowledge and answers and spec.searches):
@@ -88,24 +90,23 @@ class Weighing:
         }
         routing, held_out = fit_router(evidence, knowledge, evidence.descriptors, shrunk)
         methods = {spec.qualified(name): self._fixed(*weights) for name, weights in rivals.items()}
-        return methods | {spec.title: Method(routing, knowledge, self._loss(held_out))}
+        return methods | {spec.title: Method(routing, self._loss(held_out))}
 
     def _selecting(self, spec: EnsembleSpec, evidence: Evidence, eligible: np.ndarray) -> Method:
-        knowledge = KnowledgeBase.build(evidence.descriptors, evidence.misses, evidence.patients)
         routing = Routing(
             weights=tuple(eligible),
             neighbours=spec.neighbours,
             distance_weight=spec.distance_weight,
         )
         held_out = [
-            route(routing, knowledge, descriptor, patient)
+            route(routing, self.knowledge, descriptor, patient)
             for descriptor, patient in zip(evidence.descriptors, evidence.patients, strict=True)
         ]
-        return Method(routing, knowledge, self._loss(np.array(held_out)))
+        return Method(routing, self._loss(np.array(held_out)))
 
     def _fixed(self, weights: np.ndarray, held_out: np.ndarray | None = None) -> Method:
         loss = self._loss(weights if held_out is None else held_out)
-        return Method(Routing(weights=tuple(weights)), self._knowledge, loss)
+        return Method(Routing(weights=tuple(weights)), loss)
 
     def _loss(self, weights: np.ndarray) -> float | None:
         return float(self.evidence.patient_losses(weights).mean()) if self.evidence else None

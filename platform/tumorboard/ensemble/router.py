@@ -57,5 +57,5 @@ def route(
     if routing.distance_weight is None:
         return lean(weights, local_losses(knowledge, neighbours), routing.strength)
     eligible = np.flatnonzero(weights)
-    chosen = choose(knowledge.losses[neighbours][:, eligible], distances, routing.distance_weight)
+    chosen = choose(knowledge.misses[neighbours][:, eligible], distances, routing.distance_weight)
     return np.eye(len(weights))[eligible[chosen]]

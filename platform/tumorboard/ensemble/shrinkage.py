@@ -71,8 +71,11 @@ def _folds(evidence: Evidence) -> list[np.ndarray]:
 
 
 def _plainest_of_the_best(evidence: Evidence, trials: Sequence[np.ndarray]) -> int:
-    """The first trial within one standard error of the best, paired by patient."""
-    losses = np.array([evidence.patient_losses(weights) for weights in trials])
+    return plainest_of_the_best(np.array([evidence.patient_losses(one) for one in trials]))
+
+
+def plainest_of_the_best(losses: np.ndarray) -> int:
+    """The first row of (trials, patients) within one standard error of the best, paired."""
     behind = losses - losses[losses.mean(1).argmin()]
-    standard_error = behind.std(1, ddof=1) / np.sqrt(evidence.patient_count)
-    return int(np.argmax(behind.mean(1) <= standard_error + 1e-4 * losses.mean(1).min()))
+    standard_error = behind.std(1, ddof=1) / np.sqrt(losses.shape[1])
+    return int(np.argmax(behind.mean(1) <= standard_error + 1e-4 * abs(losses.mean(1).min())))

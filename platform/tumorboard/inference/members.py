@@ -1,5 +1,7 @@
 """Trained members at work: networks on prepared images, and heads on their features."""
 
+import threading
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -7,8 +9,9 @@ from typing import NamedTuple
 import numpy as np
 
 from tumorboard.bundles.bundle import Bundle
-from tumorboard.bundles.manifest import ONNX_FILE, MemberRecord, Panel, member_folder
+from tumorboard.bundles.manifest import ONNX_FILE, member_folder
 from tumorboard.inference.runtimes import OnnxRuntime, Runtime
+from tumorboard.inference.variants import REFERENCE, runtime_for
 from tumorboard.inference.windows import run_windows
 from tumorboard.tasks import Task
 
@@ -26,11 +29,7 @@ class Member:
     runtime: Runtime
     inputs: tuple[str, ...] = ()
     """For a head, where its features come from."""
-
-    @classmethod
-    def load(cls, bundle: Bundle, panel: Panel, record: MemberRecord, threads: int) -> "Member":
-        runtime = OnnxRuntime(bundle.file(f"{member_folder(record.name)}/{ONNX_FILE}"), threads)
-        return cls(panel.task, panel.preprocessing.window, runtime, record.inputs)
+    variant: str = REFERENCE
 
     def __call__(self, images: Sequence[np.ndarray]) -> list[Opinion]:
         count = len(self.task.outputs)
@@ -45,6 +44,34 @@ class Member:
         """A head's probabilities, with no network run again."""
         features = joined_features(self.inputs, opinions, measured)
         return self.task.activate(self.runtime(features[None])[0])
+
+
+class Members:
+    """A bundle's members by name, each loaded when it is first needed."""
+
+    def __init__(self, bundle: Bundle, threads: int, exact: bool = False) -> None:
+        self._bundle, self._threads, self._exact = bundle, threads, exact
+        panels = bundle.manifest.panels
+        self._records = {one.name: (panel, one) for panel in panels for one in panel.members}
+        self._loaded: dict[str, Member] = {}
+        self._locks: dict[str, threading.Lock] = defaultdict(threading.Lock)
+
+    def __getitem__(self, name: str) -> Member:
+        with self._locks[name]:
+            if name not in self._loaded:
+                self._loaded[name] = self._load(name)
+        return self._loaded[name]
+
+    def _load(self, name: str) -> Member:
+        panel, record = self._records[name]
+        window = panel.preprocessing.window
+        if record.inputs or self._exact:
+            file = self._bundle.file(f"{member_folder(name)}/{ONNX_FILE}")
+            threads = 1 if record.inputs else self._threads
+            return Member(panel.task, window, OnnxRuntime(file, threads), record.inputs)
+        shape = (len(panel.preprocessing.channels.names), *window)
+        variant, runtime = runtime_for(self._bundle, record, shape, self._threads)
+        return Member(panel.task, window, runtime, variant=variant)
 
 
 def joined_features(

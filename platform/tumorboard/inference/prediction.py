@@ -1,10 +1,21 @@
 """The answer for one scan."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import numpy as np
 
 from tumorboard.scans import encode_mask
 from tumorboard.scans.scan import Grid
 from tumorboard.tasks import Findings
+
+
+@dataclass(frozen=True)
+class KnownCase:
+    label: str
+    distance: float
+    """In standard deviations of the descriptor."""
+    picture: np.ndarray | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -13,9 +24,31 @@ class Prediction(Findings):
     version: str
     members: dict[str, float]
     """The weight of each member that ran. Those of one task sum to one."""
+    uncertainty: float = 0.0
+    """From 0 to 1; the largest over the tasks."""
+    review_reasons: tuple[str, ...] = ()
+    unfamiliar: bool = False
+    notes: tuple[str, ...] = ()
+    nearest: tuple[KnownCase, ...] = ()
+    """Only when an explanation was asked for, like `grad_cam`."""
+    grad_cam: np.ndarray | None = None
+    """From 0 to 1, on the scan's own grid."""
     grid: Grid | None = None
     repairs: tuple[str, ...] = ()
     """What had to be put right to read the scan."""
+    calibrate_regions: Callable[[np.ndarray], np.ndarray] | None = field(default=None, repr=False)
+
+    @property
+    def needs_review(self) -> bool:
+        return bool(self.review_reasons)
+
+    @property
+    def uncertainty_map(self) -> np.ndarray | None:
+        """For a mask: 0 where the model is sure, and 1 where either answer is as likely."""
+        if self.region_probabilities is None or self.calibrate_regions is None:
+            return None
+        chances = self.calibrate_regions(self.region_probabilities)
+        return (2 * np.minimum(chances, 1 - chances)).max(0)
 
     def mask_files(self) -> dict[str, bytes]:
         """Content by suffix: PNG or NIfTI first, then DICOM SEG if the scan was DICOM."""

@@ -1,14 +1,19 @@
 """A bundle's stages run in this process, without Ray or PyTorch."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
+
+import numpy as np
 
 from tumorboard.bundles.bundle import Bundle
 from tumorboard.errors import ScanError, TumorboardError
 from tumorboard.folders import scratch_folder
-from tumorboard.inference.members import Member, Opinion
+from tumorboard.inference.fusion import Consultation, Fusion, pool
+from tumorboard.inference.members import Members, Opinion
 from tumorboard.inference.prediction import Failure, Prediction
-from tumorboard.inference.stages import Fusion, Origin, Preprocess, Router, pool
+from tumorboard.inference.preprocess import Prepared, Preprocess
+from tumorboard.inference.router import Router, Wishes
 from tumorboard.scans import Found, find_scans, read_scan
 from tumorboard.scans.scan import Scan, ScanSource
 from tumorboard.workers import ordered_map, usable_cores
@@ -16,9 +21,10 @@ from tumorboard.workers import ordered_map, usable_cores
 Inputs = str | Path | Iterable[str | Path]
 
 
-def share_cores(dimensions: int) -> tuple[int, int]:
+def share_cores(dimensions: int, cores: int | None = None) -> tuple[int, int]:
     """(scans at once, threads for each). Volumes go one at a time to keep memory low."""
-    return (usable_cores(), 1) if dimensions == 2 else (1, usable_cores())
+    cores = cores or usable_cores()
+    return (cores, 1) if dimensions == 2 else (1, cores)
 
 
 def only_scan(found: Found, name: str) -> ScanSource:
@@ -30,41 +36,51 @@ def only_scan(found: Found, name: str) -> ScanSource:
         shown = ", ".join(source.name for source in found.sources[:4])
         raise ScanError(
             f"{name}: it holds {len(found.sources)} scans ({shown}), where one was expected. "
-            "Give them one at a time."
+            "Give them one at a time, or as a batch."
         )
     return found.sources[0]
 
 
 class Predictor:
-    def __init__(self, bundle: Bundle) -> None:
+    def __init__(self, bundle: Bundle, exact: bool = False, cores: int | None = None) -> None:
+        """With `exact`, every member runs in float32."""
         self.bundle = bundle
         self.version = bundle.manifest.version
         self.panels = bundle.manifest.panels
-        self.scans_at_once, threads = share_cores(self.panels[0].preprocessing.dimensions)
-        self._preprocess = Preprocess(bundle)
-        self._members = {
-            member.name: Member.load(bundle, panel, member, threads)
-            for panel in self.panels
-            for member in panel.networks_for(panel.routing.weights)
-        }
-        self._router = Router(bundle)
+        self.scans_at_once, threads = share_cores(self.panels[0].preprocessing.dimensions, cores)
+        self.preprocess = Preprocess(bundle)
+        self.members = Members(bundle, threads, exact)
+        self.router = Router(bundle)
         self.fusion = Fusion(bundle)
+        self._first_wave = {name: p.task.name for p in self.panels for name in p.first_wave}
+        list(ordered_map(self.members.__getitem__, self._first_wave, usable_cores()))
 
-    def predict(self, scan: Inputs | Scan) -> Prediction:
+    def predict(
+        self, scan: Inputs | Scan, *, all_members: bool = False, explain: bool = False
+    ) -> Prediction:
         """Answer for one scan: a file, a folder or zip that holds one, or its sequences' files."""
-        if isinstance(scan, Scan):
-            return self.fusion(*self.consult(scan))
-        paths = _paths(scan)
-        with scratch_folder() as scratch:
-            found = find_scans(paths, scratch, sequences=self._preprocess.sequences)
-            return self.predict(read_scan(only_scan(found, ", ".join(map(str, paths[:4])))))
+        if not isinstance(scan, Scan):
+            paths = _paths(scan)
+            with scratch_folder() as scratch:
+                found = find_scans(paths, scratch, sequences=self.preprocess.sequences)
+                scan = read_scan(only_scan(found, ", ".join(map(str, paths[:4]))))
+        return self.fusion(self.consult([(self.preprocess(scan), Wishes(all_members, explain))])[0])
 
-    def predict_many(self, inputs: Inputs) -> Iterator[Prediction | Failure]:
+    def predict_many(
+        self, inputs: Inputs, *, all_members: bool = False, explain: bool = False
+    ) -> Iterator[Prediction | Failure]:
         """Answer for each scan in these files, folders and zips. A bad one stops no other."""
+
+        def attempt(source: ScanSource) -> Prediction | Failure:
+            try:
+                return self.predict(read_scan(source), all_members=all_members, explain=explain)
+            except ScanError as error:
+                return Failure(source.name, str(error))
+
         with scratch_folder() as scratch:
-            found = find_scans(_paths(inputs), scratch, sequences=self._preprocess.sequences)
+            found = find_scans(_paths(inputs), scratch, sequences=self.preprocess.sequences)
             yield from (Failure(name, cause) for name, cause in found.problems)
-            yield from ordered_map(self._attempt, found.sources, self.scans_at_once)
+            yield from ordered_map(attempt, found.sources, self.scans_at_once)
 
     def pool(self, slices: Sequence[Prediction], name: str = "pooled") -> Prediction:
         """One class for the slices of a patient or study."""
@@ -72,22 +88,39 @@ class Predictor:
             raise TumorboardError(f"{name}: there are no predictions to pool.")
         return pool(self.panels, name, slices)
 
-    def consult(self, scan: Scan) -> tuple[Origin, dict[str, Opinion], dict[str, float]]:
-        """Everything up to fusion: the opinions of the networks that matter, and the weights."""
-        prepared = self._preprocess(scan)
-        weights = self._router(prepared.descriptors)
-        opinions = {
-            name: member([prepared.images[member.task.name]])[0]
-            for name, member in self._members.items()
-            if name in weights
-        }
-        return prepared.origin, opinions, weights
+    def consult(
+        self,
+        scans: Sequence[tuple[Prepared, Wishes]],
+        known: Mapping[str, Opinion] | None = None,
+        on_heard: Callable[[], None] = lambda: None,
+    ) -> list[Consultation]:
+        """Everything up to fusion, in batches. `known` has opinions already heard on a lone scan."""
+        opinions = [dict(known or {}) for _ in scans]
+        waiting: dict[str, list[tuple[int, np.ndarray]]] = defaultdict(list)
 
-    def _attempt(self, source: ScanSource) -> Prediction | Failure:
-        try:
-            return self.predict(read_scan(source))
-        except ScanError as error:
-            return Failure(source.name, str(error))
+        def hear() -> None:
+            while waiting:
+                name, batch = waiting.popitem()
+                numbers, images = zip(*batch, strict=True)
+                for number, opinion in zip(numbers, self.members[name](images), strict=True):
+                    opinions[number][name] = opinion
+                on_heard()
+
+        for number, (prepared, _) in enumerate(scans):
+            for name in self._first_wave.keys() - opinions[number].keys():
+                waiting[name].append((number, prepared.images[self._first_wave[name]]))
+        hear()
+        consultations = []
+        for number, (prepared, wishes) in enumerate(scans):
+            referrals = self.router(prepared.descriptors, opinions[number], wishes)
+            for task, referral in referrals.items():
+                for name in referral.further:
+                    if referral.focus or name not in opinions[number]:
+                        waiting[name].append((number, referral.part_of(prepared.images[task])))
+            images = prepared.images if wishes.explain else None
+            consultations.append(Consultation(prepared.origin, opinions[number], referrals, images))
+        hear()
+        return consultations
 
 
 def _paths(inputs: Inputs) -> list[Path]:

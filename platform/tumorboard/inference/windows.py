@@ -22,6 +22,10 @@ def _positions(shape: Sequence[int], window: Sequence[int]) -> Iterator[tuple[sl
     return ((slice(None), *position) for position in itertools.product(*along_axes))
 
 
+def count_windows(shape: Sequence[int], window: Sequence[int]) -> int:
+    return sum(1 for _ in _positions(shape, window))
+
+
 @cache
 def _trust(window: tuple[int, ...]) -> np.ndarray:
     """Highest in the middle of a window, where the network sees the most context."""

@@ -62,6 +62,29 @@ class SliceWise(nn.Module):
         return logits.movedim(1, self.axis) if self.dense else logits.logsumexp(1)
 
 
+class Mirrored(nn.Module):
+    """Averages the logits for an image and for its mirror image along one spatial axis."""
+
+    def __init__(self, network: nn.Module, axis: int, dense: bool) -> None:
+        super().__init__()
+        self.network, self.axis, self.dense = network, axis + 2, dense
+
+    def forward(self, batch: torch.Tensor) -> torch.Tensor:
+        other = self.network(batch.flip(self.axis))
+        return (self.network(batch) + (other.flip(self.axis) if self.dense else other)) / 2
+
+
+class Averaged(nn.Module):
+    """One member made of the networks of its folds."""
+
+    def __init__(self, networks: list[nn.Module]) -> None:
+        super().__init__()
+        self.networks = nn.ModuleList(networks)
+
+    def forward(self, batch: torch.Tensor) -> torch.Tensor:
+        return torch.stack([network(batch) for network in self.networks]).mean(0)
+
+
 class Centred(nn.Module):
     """Moves tissue from one to zero, for pretrained networks with no batch norm to do it."""
 

@@ -3,12 +3,15 @@
 from dataclasses import replace
 
 import torch
+from torch import nn
+from torch.utils.flop_counter import FlopCounterMode
 
 from tumorboard.errors import TumorboardError
-from tumorboard.members.adapters import Padded, Resized, SliceWise
+from tumorboard.members.adapters import Averaged, Mirrored, Padded, Resized, SliceWise
 from tumorboard.members.fuzzy import Fuzzy
 from tumorboard.members.registry import Built, find_family
 from tumorboard.members.spec import MemberSpec, Slot
+from tumorboard.scans.orientation import left_right_axis
 
 
 def build_member(spec: MemberSpec, slot: Slot, seed: int) -> Built:
@@ -17,7 +20,7 @@ def build_member(spec: MemberSpec, slot: Slot, seed: int) -> Built:
         with torch.random.fork_rng(devices=[]):
             torch.manual_seed(seed)
             built = _fitted(spec, slot)
-        with torch.no_grad():
+        with torch.no_grad(), FlopCounterMode(display=False) as counter:
             shape = tuple(built.network.eval()(torch.zeros(1, slot.channels, *slot.shape)).shape)
     except TumorboardError:
         raise
@@ -32,7 +35,15 @@ def build_member(spec: MemberSpec, slot: Slot, seed: int) -> Built:
             f"Model '{spec.model}' gives output of shape {shape} where the task needs {wanted}. "
             "Correct it, or give the member the `task` that it is for."
         )
-    return built
+    return replace(built, operations=counter.get_total_flops())
+
+
+def assemble(spec: MemberSpec, networks: list[nn.Module], slot: Slot) -> nn.Module:
+    """The member as it is served, from the trained network of each fold."""
+    network = networks[0] if len(networks) == 1 else Averaged(networks)
+    if spec.mirror:
+        return Mirrored(network, left_right_axis(len(slot.shape)), slot.dense)
+    return network
 
 
 def _fitted(spec: MemberSpec, slot: Slot) -> Built:

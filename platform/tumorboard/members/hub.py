@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 import timm
+from huggingface_hub import hf_hub_download
 
 from tumorboard.errors import TumorboardError, did_you_mean
 
@@ -27,6 +28,15 @@ def timm_weights(name: str) -> tuple[str, str | None]:
             f"Choose another model, {_FROM_SCRATCH}."
         )
     return settings.hf_hub_id, settings.license
+
+
+def is_at_hand(name: str) -> bool:
+    """Whether a timm model's weights are cached, or can be downloaded now."""
+    try:
+        hf_hub_download(timm_weights(name)[0], "model.safetensors")
+    except Exception:
+        return False
+    return True
 
 
 @contextmanager

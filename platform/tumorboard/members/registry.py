@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 FAMILIES = {
     "timm": "tumorboard.members.timm_models",
     "smp": "tumorboard.members.smp_models",
+    "locator": "tumorboard.members.locator",
     "monai": "tumorboard.members.monai_models",
     "tumorboard": "tumorboard.members.published",
     "head": "tumorboard.members.heads",
@@ -32,6 +33,8 @@ class Built:
     licence: str | None = None
     stages: tuple["nn.Module", ...] = ()
     """The parts of a segmenter whose outputs are its encoder's feature maps."""
+    operations: float = 0
+    """Floating-point operations for one window."""
 
 
 class Family(ABC):
@@ -42,6 +45,10 @@ class Family(ABC):
         return False
 
     def has_encoder(self, name: str) -> bool:
+        return False
+
+    def takes_guide(self, name: str) -> bool:
+        """Whether, as a classifier in training, it also gives logits for the slot's masks."""
         return False
 
     @abstractmethod
@@ -79,6 +86,8 @@ def check_member(spec: MemberSpec) -> None:
         "encoder": not family.has_encoder(name),
         "fuzzy": family.is_dense(name) is False,
         "heads": family.is_dense(name) or spec.is_head,
+        "shares": not family.takes_guide(name),
+        "mirror": spec.is_head,
         "tune": spec.is_head,
         "size": spec.is_head,
         "inputs": not spec.is_head,

@@ -8,7 +8,7 @@ from pydantic import Field, PositiveFloat, PositiveInt, field_validator
 
 from tumorboard.schema import ANY_CASE, Record
 
-Precision = Literal["float32", "bfloat16"]
+Precision = Literal["float32", "bfloat16", "float16"]
 Side = Annotated[int, Field(ge=16, le=2048)]
 
 
@@ -28,7 +28,13 @@ class MemberSpec(Record):
     batch_size: Annotated[int, Field(ge=2, le=4096)] | None = None
     learning_rate: PositiveFloat | None = None
     precision: Annotated[Precision | None, ANY_CASE] = None
+    workers: Annotated[int, Field(ge=1, le=1024)] = 1
+    """More than one share each batch, with a GPU each where there are GPUs."""
     fuzzy: bool = False
+    mirror: bool = False
+    """Once trained, average its answers for the scan and the scan's mirror image."""
+    shares: str | None = None
+    """For a segmenter: the classifier that learned the masks too, and whose weights it takes."""
     heads: tuple[str, ...] = ()
     """Short for further members `head/KIND` with this one as their input."""
     inputs: tuple[str, ...] = ()
@@ -60,5 +66,7 @@ class Slot:
     outputs: int
     shape: tuple[int, ...]
     dense: bool
+    guide_regions: int = 0
+    """For a classifier: how many regions of masks there are to learn from as well."""
     slice_axis: int = 2
     """The spatial axis along which a 2D network steps through a volume."""

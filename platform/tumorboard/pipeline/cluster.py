@@ -15,13 +15,14 @@ from typing import Any
 import psutil
 import ray
 from ray._private import ray_constants
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from tumorboard.errors import TumorboardError
-from tumorboard.planning.hardware import Hardware
 from tumorboard.workers import usable_cores
 
 # Ray keeps the first token that a process uses.
 _TOKEN = secrets.token_hex(32)
+_PRIVATE = "TUMORBOARD_PRIVATE_RAY"
 _OBJECT_STORE_BYTES = 2 * 2**30
 
 
@@ -50,7 +51,9 @@ def ray_session() -> Iterator[None]:
             yield
     except ray.exceptions.RayError as error:
         cause = str(error).strip().splitlines()[0]
-        raise TumorboardError(f"Ray failed during the run: {cause} Run the job again.") from error
+        raise TumorboardError(
+            f"Ray failed during the run: {cause} Run it again: finished work is kept."
+        ) from error
 
 
 @contextmanager
@@ -71,6 +74,7 @@ def _joined(address: str) -> Iterator[None]:
 @contextmanager
 def private_ray() -> Iterator[None]:
     private = {
+        _PRIVATE: "1",
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # loopback only, on Linux too
         "RAY_USAGE_STATS_ENABLED": "0",
         "RAY_AUTH_TOKEN": os.environ.get("RAY_AUTH_TOKEN", _TOKEN),
@@ -122,10 +126,17 @@ def _shut_down(roots: set[psutil.Process]) -> None:
                 process.kill()
 
 
-def cluster_hardware() -> Hardware:
-    nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
-    gpus = int(sum(node.get("GPU", 0) for node in nodes))
-    cpus = [int(node.get("CPU", 0)) for node in nodes if node.get("GPU" if gpus else "CPU", 0) >= 1]
-    if not cpus or not min(cpus):
-        raise TumorboardError("The Ray cluster has no worker with a CPU. Add a node that has one.")
-    return Hardware(sum(cpus), gpus, min(cpus))
+def is_private() -> bool:
+    """Whether this process runs on a Ray that Tumorboard started, all on one machine."""
+    return _PRIVATE in os.environ
+
+
+def this_node() -> str:
+    """The name of a resource that only this machine has."""
+    return f"node:{ray.util.get_node_ip_address()}"
+
+
+def beside_the_driver() -> dict[str, Any]:
+    """Options for an actor that reads the driver's disk, and must not keep a worker node up."""
+    here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
+    return {"num_cpus": 0, "scheduling_strategy": here}

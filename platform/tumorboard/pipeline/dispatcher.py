@@ -1,90 +1,160 @@
-"""The queue of members to train, and the Ray Train runs that empty it.
+"""The queue of networks to train, and the Ray Train runs that empty it.
 
-A run takes many seconds to start, so there is one for each worker, not one for each member. They
-are started by the queue's actor, and so end with it. Nothing here imports PyTorch.
+A run takes many seconds to start, so there is one for each worker, not one for each network. They
+are started by the queue's actor, and so end with it. A run that waits for its resources is what
+makes the autoscaler add a node.
 """
 
 import math
 import secrets
 import threading
 import time
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import ray
 from ray.train.v2.api.config import RunConfig, ScalingConfig
 from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 
+OUT_OF_MEMORY, STOPPED, NODE_LOST = "ran out of memory", "its worker stopped", "its node was lost"
+_MOST_SETBACKS = 2
+_MOST_LOST_NODES = 20
+_MOST_FALSE_STARTS = 4
+_SECONDS_TO_NOTICE_A_LOST_NODE = 3
+
+
+class Turn(NamedTuple):
+    name: str
+    unit: ray.ObjectRef
+    seconds: float | None
+    setbacks: list[str]
+
 
 @dataclass
 class Status:
-    progress: dict[str, tuple[float, float]] = field(default_factory=dict)
-    """The share done and the recent loss, by member."""
-    results: dict[str, Any] = field(default_factory=dict)
+    progress: dict[str, Any] = field(default_factory=dict)
+    finished: set[str] = field(default_factory=set)
+    left_out: dict[str, str] = field(default_factory=dict)
     error: str | None = None
-    runs_left: int = 0
+    busy: int = 0
+    """How many runs hold a network."""
+
+
+@dataclass(frozen=True)
+class Crew:
+    """How each run is made up."""
+
+    workers: int
+    resources: dict[str, float]
+    variables: dict[str, str]
 
 
 class Dispatcher:
-    def __init__(self, units: Sequence[tuple[str, ray.ObjectRef]], workers: int) -> None:
-        self._waiting = list(units)
-        self._workers = workers
+    def __init__(self, units: Sequence[tuple[str, ray.ObjectRef]], runs: int) -> None:
+        self._units, self._waiting = dict(units), [name for name, _ in units]
+        self._runs, self._held = runs, dict[int, tuple[str, str]]()
+        self._setbacks: dict[str, list[str]] = defaultdict(list)
         self._deadline: float | None = None
-        self._status = Status(runs_left=workers)
-        self._lock = threading.Lock()
+        self._status = Status()
+        self._lock = threading.RLock()
 
     def launch(
         self,
         work: Callable[[dict[str, Any]], None],
         seconds: float | None,
-        resources: dict[str, float],
-        variables: dict[str, str],
+        crew: Crew,
         storage: str,
     ) -> None:
         self._deadline = None if seconds is None else time.monotonic() + seconds
-        # Each run is one process, so it needs none of TorchTrainer's process group and open ports.
-        for _ in range(self._workers):
-            trainer = DataParallelTrainer(
-                work,
-                train_loop_config={"dispatcher": ray.get_runtime_context().current_actor},
-                scaling_config=ScalingConfig(
-                    num_workers=1, use_gpu="GPU" in resources, resources_per_worker=resources
-                ),
-                run_config=RunConfig(  # type: ignore[arg-type]  # Ray annotates the old class
-                    name=f"tumorboard-{secrets.token_hex(4)}",
-                    storage_path=storage,
-                    worker_runtime_env={"env_vars": variables},
-                ),
-            )
-            threading.Thread(target=self._run, args=(trainer,), daemon=True).start()
+        me = ray.get_runtime_context().current_actor
+        for run in range(self._runs):
+            config = {"dispatcher": me, "run": run, "threads": int(crew.resources["CPU"])}
+            arguments = (run, lambda config=config: _trainer(work, config, crew, storage))
+            threading.Thread(target=self._keep_running, args=arguments, daemon=True).start()
 
-    def take(self) -> tuple[str, ray.ObjectRef, float | None] | None:
-        """The next member, and its share of the time that is left."""
-        if not self._waiting:
-            return None
-        turns = math.ceil(len(self._waiting) / self._workers)
-        seconds = None if self._deadline is None else (self._deadline - time.monotonic()) / turns
-        return *self._waiting.pop(0), seconds
+    def take(self, run: int, node: str) -> Turn | None:
+        """The next network, and its share of the time that is left."""
+        with self._lock:
+            self._held.pop(run, None)
+            if not self._waiting:
+                return None
+            turns = math.ceil(len(self._waiting) / self._runs)
+            seconds = self._deadline and (self._deadline - time.monotonic()) / turns
+            name = self._waiting.pop(0)
+            self._held[run] = (name, node)
+            return Turn(name, self._units[name], seconds, self._setbacks[name])
 
-    def report(self, name: str, done: float, loss: float) -> None:
-        self._status.progress[name] = (done, loss)
+    def report(self, name: str, progress: object) -> None:
+        self._status.progress[name] = progress
 
-    def finish(self, name: str, loss: float, result: object) -> None:
-        self.report(name, 1, loss)
-        self._status.results[name] = result
+    def finish(self, run: int) -> None:
+        with self._lock:
+            self._status.finished.add(self._held.pop(run)[0])
+
+    def set_back(self, run: int, kind: str, advice: str) -> None:
+        """Queue the run's network again, or leave it out if it has had its chances."""
+        with self._lock:
+            if run not in self._held:
+                return
+            name, _ = self._held.pop(run)
+            history = self._setbacks[name]
+            history.append(kind)
+            lost = history.count(NODE_LOST)
+            if len(history) - lost > _MOST_SETBACKS or lost > _MOST_LOST_NODES:
+                self._status.left_out[name] = (
+                    f"{kind}, on the last of {len(history)} tries. {advice}"
+                )
+            else:
+                self._waiting.insert(0, name)
 
     def fail(self, message: str) -> None:
         self._status.error = self._status.error or message
 
     def status(self) -> Status:
+        self._status.busy = len(self._held)
         return self._status
 
-    def _run(self, trainer: DataParallelTrainer) -> None:
-        try:
-            trainer.fit()
-        except Exception as error:
-            cause = str(error).strip().splitlines()[-1][:400]
-            self.fail(f"A training worker stopped, perhaps for lack of memory: {cause}")
-        with self._lock:
-            self._status.runs_left -= 1
+    def _keep_running(self, run: int, new_trainer: Callable[[], DataParallelTrainer]) -> None:
+        false_starts = 0
+        while self._waiting and not self._status.error:
+            try:
+                new_trainer().fit()
+            except Exception as error:
+                if run in self._held:
+                    self.set_back(run, self._why_stopped(run), "Give it a smaller batch_size.")
+                elif (false_starts := false_starts + 1) > _MOST_FALSE_STARTS:
+                    cause = str(error).strip().splitlines()[-1][:400]
+                    self.fail(f"A training worker cannot start: {cause}")
+
+    def _why_stopped(self, run: int) -> str:
+        name, node = self._held[run]
+        time.sleep(_SECONDS_TO_NOTICE_A_LOST_NODE)
+        if not any(one["NodeID"] == node and one["Alive"] for one in ray.nodes()):
+            return NODE_LOST
+        # The system's own killer leaves no word, so a second death is put down to memory.
+        return OUT_OF_MEMORY if STOPPED in self._setbacks[name] else STOPPED
+
+
+def _trainer(
+    work: Callable[[dict[str, Any]], None], config: dict[str, Any], crew: Crew, storage: str
+) -> DataParallelTrainer:
+    # A lone worker needs no process group and no open port, and its controller no PyTorch.
+    kind: Any = DataParallelTrainer
+    if crew.workers > 1:
+        from ray.train.v2.torch.torch_trainer import TorchTrainer as kind
+    return kind(
+        work,
+        train_loop_config=config,
+        scaling_config=ScalingConfig(
+            num_workers=crew.workers,
+            use_gpu="GPU" in crew.resources,
+            resources_per_worker=crew.resources,
+        ),
+        run_config=RunConfig(
+            name=f"tumorboard-{secrets.token_hex(4)}",
+            storage_path=storage,
+            worker_runtime_env={"env_vars": crew.variables},
+        ),
+    )

@@ -1,5 +1,6 @@
-"""Training many members at once on Ray Train, seen from the driver."""
+"""Training many networks at once on Ray Train, seen from the driver."""
 
+import math
 import time
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -10,13 +11,16 @@ from ray import cloudpickle
 
 from tumorboard.errors import TumorboardError
 from tumorboard.members.user_models import modules_from_files
-from tumorboard.pipeline.dispatcher import Dispatcher, Status
+from tumorboard.pipeline.cluster import beside_the_driver, is_private
+from tumorboard.pipeline.dispatcher import Crew, Dispatcher, Status
 from tumorboard.pipeline.worker import Unit, work
 from tumorboard.planning.hardware import Hardware
-from tumorboard.training.lesson import Outcome
+from tumorboard.training.loop import Progress
 
-_SECONDS_TO_WIND_DOWN = 3
-_SECONDS_TO_WAIT_FOR_WORKERS = 600
+_SECONDS_TO_WIND_DOWN = 0.5
+_SECONDS_TO_WAIT_FOR_WORKERS = 1800
+_SECONDS_OF_GRACE = 30
+_SMALL_WEIGHTS, _SMALL_BATCH_VOXELS = 30e6, 32 * 256**2
 _BRISK_TRAIN = {
     "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "1",
     "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",
@@ -25,43 +29,62 @@ _BRISK_TRAIN = {
 _KEEP_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(2**30), "MALLOC_TRIM_THRESHOLD_": str(2**30)}
 
 
+def check_fit(name: str, workers: int, hardware: Hardware) -> None:
+    if workers > hardware.devices:
+        kind = "GPU" if hardware.gpus else "CPU core"
+        raise TumorboardError(
+            f"Member '{name}' asks for {workers} workers with a {kind} each, and the cluster has "
+            f"at most {hardware.devices}. Lower its `workers`, or let the cluster grow."
+        )
+
+
+def crew_for(units: Sequence[Unit], hardware: Hardware) -> tuple[int, Crew]:
+    """How many runs go at once, and what each is made of. The units have equal `workers`."""
+    each = units[0].workers
+    small = each == 1 and all(map(_is_small, units))
+    resources = hardware.resources(each * len(units), small)
+    variables = _KEEP_MEMORY | {"OMP_NUM_THREADS": str(int(resources["CPU"]))}
+    if is_private():
+        variables |= {"GLOO_SOCKET_IFNAME": "lo"}
+    return hardware.workers(each * len(units), small) // each, Crew(each, resources, variables)
+
+
 def train_units(
     units: Sequence[Unit],
     hardware: Hardware,
     deadline: float | None,
     storage: Path,
-    on_progress: Callable[[Mapping[str, tuple[float, float]]], None],
-) -> dict[str, tuple[Outcome, float]]:
-    """Each member's outcome and export gap, by the `time.monotonic()` deadline."""
-    queue = [(unit.lesson.name, ship(unit)) for unit in units]
-    resources = worker_resources(units[0], hardware)
-    variables = _KEEP_MEMORY | {"OMP_NUM_THREADS": str(units[0].threads)}
+    on_progress: Callable[[Mapping[str, Progress]], None],
+) -> dict[str, str]:
+    """Trains by the `time.monotonic()` deadline. Returns those that were left out, and why."""
+    runs, crew = crew_for(units, hardware)
     dispatcher: Any = (
         ray.remote(Dispatcher)
-        .options(num_cpus=0, runtime_env={"env_vars": _BRISK_TRAIN})
-        .remote(queue, hardware.workers(len(units)))
+        .options(**beside_the_driver(), runtime_env={"env_vars": _BRISK_TRAIN})
+        .remote([(unit.lesson.name, ship(unit)) for unit in units], runs)
     )
     try:
-        _status(dispatcher)
+        status = _status(dispatcher)
         seconds = None if deadline is None else deadline - time.monotonic()
-        ray.get(dispatcher.launch.remote(work, seconds, resources, variables, str(storage)))
-        give_up = time.monotonic() + _SECONDS_TO_WAIT_FOR_WORKERS
-        give_up = min(give_up, deadline + 30) if deadline else give_up
-        while len((status := _status(dispatcher)).results) < len(units):
+        ray.get(dispatcher.launch.remote(work, seconds, crew, str(storage)))
+        idle_since = time.monotonic()
+        while len(status.finished) + len(status.left_out) < len(units):
+            time.sleep(0.4)
+            status = _status(dispatcher)
             if status.error:
                 raise TumorboardError(status.error)
-            if not status.progress and time.monotonic() > give_up:
-                raise TumorboardError(
-                    f"No worker with {resources} came free in time. Is the cluster busy?"
-                )
             on_progress(status.progress)
-            time.sleep(0.5)
-        on_progress(status.progress)
-        # A run that is still waiting for its resources is not waited for.
-        patience = time.monotonic() + _SECONDS_TO_WIND_DOWN
-        while _status(dispatcher).runs_left and time.monotonic() < patience:
-            time.sleep(0.1)
-        return status.results
+            idle_since = time.monotonic() if status.busy else idle_since
+            give_up = idle_since + _SECONDS_TO_WAIT_FOR_WORKERS
+            if deadline:
+                give_up = min(give_up, max(deadline, idle_since) + _SECONDS_OF_GRACE)
+            if time.monotonic() > give_up:
+                raise TumorboardError(
+                    f"No worker with {crew.resources} came free in time. Check that the cluster "
+                    "is not busy and can grow, and run the job again: finished work is kept."
+                )
+        time.sleep(_SECONDS_TO_WIND_DOWN)
+        return status.left_out
     finally:
         ray.kill(dispatcher)
 
@@ -73,8 +96,10 @@ def ship(parcel: object) -> ray.ObjectRef:
     return ray.put(parcel)
 
 
-def worker_resources(unit: Unit, hardware: Hardware) -> dict[str, float]:
-    return {"CPU": unit.threads, "GPU": 1} if hardware.gpus else {"CPU": unit.threads}
+def _is_small(unit: Unit) -> bool:
+    weights = sum(weight.numel() for weight in unit.network.parameters())
+    voxels = unit.lesson.batch_size * math.prod(unit.lesson.window)
+    return weights <= _SMALL_WEIGHTS and voxels <= _SMALL_BATCH_VOXELS
 
 
 def _status(dispatcher: Any) -> Status:

@@ -3,10 +3,9 @@
 import time
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-import ray
 from ray import tune
 from ray.tune.search import Searcher
 
@@ -19,7 +18,9 @@ from tumorboard.ensemble.genetic import (
     migrate,
 )
 from tumorboard.errors import TumorboardError
+from tumorboard.pipeline.cluster import this_node
 from tumorboard.pipeline.quiet_tune import run_tuner
+from tumorboard.workers import usable_cores
 
 
 class Island(tune.Trainable):
@@ -30,12 +31,11 @@ class Island(tune.Trainable):
 
     def step(self) -> dict[str, Any]:
         generations, seed = self.config["generations"], self.config["seed"]
-        populations = [
+        evolved = [
             evolve(problem, population, generations, seed)
             for problem, population in zip(self.problems, self.config["populations"], strict=True)
         ]
-        loss = float(self.problems[0].mean_losses(populations[0][:1])[0])
-        return {"done": True, "loss": loss, "populations": populations}
+        return {"done": True, "loss": evolved[0][1][-1], "evolved": evolved}
 
     def reset_config(self, new_config: dict[str, Any]) -> bool:
         return True
@@ -54,6 +54,7 @@ class Archipelago(Searcher):
             [first_population(count, options.population, self._random) for count in members]
             for _ in range(options.islands)
         ]
+        self.progress: list[list[list[float]]] = [[[] for _ in self.islands] for _ in members]
         self.rounds_done = 0
         self.failed = False
         self._waiting = list(range(options.islands))
@@ -74,7 +75,9 @@ class Archipelago(Searcher):
     ) -> None:
         island = self._running.pop(trial_id)
         if result and not error:
-            self.islands[island] = result["populations"]
+            for problem, (population, losses) in enumerate(result["evolved"]):
+                self.islands[island][problem] = population
+                self.progress[problem][island] += losses
         else:
             self.failed = True
         if self._waiting or self._running:
@@ -87,25 +90,38 @@ class Archipelago(Searcher):
             self._waiting = list(range(len(self.islands)))
 
 
+class Searched(NamedTuple):
+    weights: np.ndarray
+    progress: list[list[float]]
+    """For each island, the least loss in each generation."""
+
+
 def search_weights(
     problems: Sequence[Evidence],
     options: SearchOptions,
     seed: int,
     deadline: float | None,
     storage: Path,
-) -> list[np.ndarray]:
-    """The best weights found for each problem."""
+) -> list[Searched]:
     contested = [problem for problem in problems if problem.members > 1]
     archipelago = Archipelago([problem.members for problem in contested], options, seed, deadline)
     if contested:
         config = tune.TuneConfig(
             search_alg=archipelago,
             num_samples=options.islands * options.rounds,
-            max_concurrent_trials=min(options.islands, int(ray.cluster_resources()["CPU"])),
+            # Islands of few members evolve in less time than a second worker takes to start.
+            max_concurrent_trials=min(options.islands, usable_cores(), 1 + len(contested) // 12),
             reuse_actors=True,
         )
-        run_tuner(tune.with_parameters(Island, problems=contested), config, storage)
+        # Beside the driver and with no CPU reserved, so that it needs no node to be started.
+        here = tune.PlacementGroupFactory([{this_node(): 0.001}])
+        island = tune.with_resources(tune.with_parameters(Island, problems=contested), here)
+        run_tuner(island, config, storage)
         if archipelago.failed or not archipelago.rounds_done:
             raise TumorboardError("A worker stopped during the weight search. Run the job again.")
-    found = zip(*archipelago.islands, strict=True)
-    return [champion(one, next(found)) if one.members > 1 else np.ones(1) for one in problems]
+    found = iter(zip(zip(*archipelago.islands, strict=True), archipelago.progress, strict=True))
+    answers = []
+    for problem in problems:
+        islands, progress = next(found) if problem.members > 1 else ([np.ones((1, 1))], [])
+        answers.append(Searched(champion(problem, islands), progress))
+    return answers

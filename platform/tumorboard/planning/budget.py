@@ -6,13 +6,11 @@ from dataclasses import dataclass
 
 from tumorboard.errors import TumorboardError
 from tumorboard.job import PHANTOMS, Job
-from tumorboard.planning.hardware import Hardware
 
 DEFAULT_SECONDS = 15 * 60
 _PHANTOM_SECONDS = 2 * 60
 _SEARCH_SECONDS = 9
-_TUNE_START_SECONDS = 8
-_CLOSING_SECONDS = 4
+_CLOSING_SECONDS = 7
 _LEAST_TRAINING_SECONDS = 12
 
 
@@ -24,17 +22,11 @@ class Budget:
     @classmethod
     def of(cls, job: Job, started: float) -> "Budget":
         """A job whose members all say how long to train has no limit unless it sets one."""
-        counted = job.members and all(one.steps or one.epochs or one.is_head for one in job.members)
+        counted = job.members and all(
+            one.steps or one.epochs or one.is_head or one.shares for one in job.members
+        )
         default = _PHANTOM_SECONDS if job.data == PHANTOMS else DEFAULT_SECONDS
         return cls(started, job.time_limit or (None if counted else default))
-
-    def core_seconds_each(self, hardware: Hardware, members: int) -> float:
-        return (self.seconds or DEFAULT_SECONDS) * hardware.cpus / members
-
-    @staticmethod
-    def sweep_deadline(training_deadline: float | None, share: float) -> float | None:
-        now = time.monotonic()
-        return training_deadline and now + share * (training_deadline - now) - _TUNE_START_SECONDS
 
     def search_deadline(self, assessment_seconds: float) -> float | None:
         """When to start no further round, so that testing and publishing still fit."""

@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterable
 from tumorboard.errors import TumorboardError, did_you_mean
 from tumorboard.job import Job
 from tumorboard.members.registry import check_member
+from tumorboard.members.spec import MemberSpec
 from tumorboard.planning.members import candidates, name_members, suits
 from tumorboard.preprocess.texture import TEXTURE
 from tumorboard.tasks import TASKS
@@ -28,6 +29,7 @@ def check_names(job: Job) -> None:
             _require("input for a head", member.inputs, {*backbones, TEXTURE})
             for _, candidate in candidates(member):
                 check_member(candidate)
+    _check_combinations(job, [member for members in by_task.values() for member in members])
     names = [{str(member.name) for member in members} for members in by_task.values()]
     for ensemble in job.ensembles:
         _require("member", ensemble.members, set().union(*names))
@@ -41,6 +43,36 @@ def check_names(job: Job) -> None:
             raise TumorboardError(
                 f"The name '{title}' is taken. Give one of the two another `name`."
             )
+
+
+def _check_combinations(job: Job, members: list[MemberSpec]) -> None:
+    """Heads and tuning need one network a member, and one validation part that it never saw."""
+    plain = not any(member.is_head or member.tune for member in members)
+    if not plain and ((job.folds or 1) > 1 or job.last_fit):
+        raise TumorboardError("`folds` and `last_fit` do not go with heads or `tune`. Remove one.")
+    if (job.folds or 1) > 1 and job.last_fit:
+        raise TumorboardError("With `folds`, every case is trained on already. Remove `last_fit`.")
+    by_name = {member.name: member for member in members}
+    fed = {name for member in members for name in member.inputs}
+    for member in members:
+        if member.tune and member.workers > 1:
+            raise TumorboardError(f"Member '{member.name}': `tune` does not go with `workers`.")
+        if member.mirror and member.name in fed:
+            raise TumorboardError(f"Member '{member.name}' feeds a head, so it cannot `mirror`.")
+        if member.shares:
+            _require("member", [member.shares], set(map(str, by_name)))
+            source, alike = by_name[member.shares], {"model", "options", "size", "pretrained"}
+            if (
+                source.model_dump(include=alike) != member.model_dump(include=alike)
+                or TASKS[str(source.task)].dense
+                or not TASKS[str(member.task)].dense
+                or source.tune
+                or source.name in fed
+            ):
+                raise TumorboardError(
+                    f"Member '{member.name}' must be a segmenter, and '{source.name}' a classifier "
+                    "with the same model, options and size, and with no heads or `tune`."
+                )
 
 
 def _require(kind: str, given: Iterable[str | None], known: Collection[str]) -> None:

@@ -1,26 +1,19 @@
 """One task of a run: its cases, its members, and how they are to be weighed."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
-from safetensors.torch import load_file
 
-from tumorboard.bundles.manifest import ONNX_FILE, WEIGHTS_FILE, SweepResult, member_folder
+from tumorboard.bundles.manifest import SweepResult
 from tumorboard.datasets.audited import AuditedCase
 from tumorboard.datasets.cache import Cache
 from tumorboard.ensemble.rules import EnsembleSpec
-from tumorboard.inference.members import Member
-from tumorboard.inference.predictor import share_cores
-from tumorboard.inference.runtimes import OnnxRuntime, Runtime, TorchRuntime
 from tumorboard.members.registry import Built
 from tumorboard.members.spec import MemberSpec
 from tumorboard.preprocess.preprocessing import Preprocessing
 from tumorboard.tasks import Task
-from tumorboard.training.assessment import Assessor
 from tumorboard.training.lesson import Lesson, Outcome
 
 
@@ -30,12 +23,20 @@ class Pupil:
 
     spec: MemberSpec
     built: Built
-    lesson: Lesson
+    lessons: tuple[Lesson, ...]
+    """One for each fold."""
+    keys: tuple[str, ...] = ()
+    """Where each fold's weights are kept in the workspace."""
     settings: Mapping[str, Any] = field(default_factory=dict)
     """The tuned values that this candidate has."""
-    outcome: Outcome | None = None
+    swept_from: MemberSpec | None = None
+    outcomes: tuple[Outcome, ...] = ()
     gap: float = 0.0
     sweep: tuple[SweepResult, ...] = ()
+
+    @property
+    def name(self) -> str:
+        return str(self.spec.name)
 
 
 @dataclass(frozen=True)
@@ -48,29 +49,17 @@ class Course:
     ensembles: list[EnsembleSpec]
     search_loss: str
     seed: int
+    cases: list[AuditedCase]
+    """The training and validation cases, in the cache's order."""
     cache: Cache
-    training_patients: np.ndarray
-    validation: list[AuditedCase]
-    validation_cache: Cache
+    folds: list[tuple[int, ...]]
+    """The cases that each fold holds out. A plain split is one fold."""
     test: list[AuditedCase]
 
     @property
-    def patients(self) -> list[int]:
-        """Of the validation cases."""
-        return [audited.group for audited in self.validation]
+    def patients(self) -> np.ndarray:
+        return np.array([audited.group for audited in self.cases])
 
-    def assessor(self, pupils: Sequence[Pupil], bundle_folder: Path) -> Assessor:
-        """These members as exported, with the networks on this machine's GPU if it has one."""
-        members = {}
-        for pupil in pupils:
-            folder = bundle_folder / member_folder(pupil.lesson.name)
-            runtime: Runtime
-            if torch.cuda.is_available() and not pupil.spec.is_head:
-                pupil.built.network.load_state_dict(load_file(folder / WEIGHTS_FILE))
-                runtime = TorchRuntime(pupil.built.network, "cuda")
-            else:
-                threads = share_cores(self.preprocessing.dimensions)[1]
-                runtime = OnnxRuntime(folder / ONNX_FILE, threads)
-            window, inputs = self.preprocessing.window, pupil.spec.inputs
-            members[str(pupil.spec.name)] = Member(self.task, window, runtime, inputs)
-        return Assessor(self.task, self.preprocessing, members)
+    @property
+    def held_out(self) -> list[int]:
+        return [case for fold in self.folds for case in fold]

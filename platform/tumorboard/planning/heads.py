@@ -1,6 +1,7 @@
 """Fitting heads on the features that trained members give for training cases."""
 
 import warnings
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
@@ -11,12 +12,12 @@ import torch
 from tumorboard.bundles.manifest import member_folder
 from tumorboard.datasets.cache import Cache
 from tumorboard.ensemble.bee_colony import select_features
-from tumorboard.inference.members import joined_features
+from tumorboard.inference.members import Member, joined_features
+from tumorboard.inference.predictor import share_cores
 from tumorboard.members.adapters import Standardised
 from tumorboard.members.build import build_member
 from tumorboard.members.spec import Slot
 from tumorboard.planning.course import Course, Pupil
-from tumorboard.training.assessment import Assessor
 from tumorboard.training.export import export_member
 from tumorboard.training.lesson import Lesson
 from tumorboard.training.loop import train_network
@@ -27,24 +28,31 @@ _STEPS = 600
 
 
 def fit_heads(
-    course: Course, trained: Assessor, folder: Path, scratch: Path, rehearsing: bool = False
+    course: Course,
+    trained: Mapping[str, Member],
+    folder: Path,
+    scratch: Path,
+    rehearsing: bool = False,
 ) -> list[Pupil]:
     """Each backbone runs once a case, whatever the number of heads. A rehearsal only tries them."""
     if not course.heads:
         return []
+    training = np.setdiff1d(np.arange(len(course.cache)), course.held_out)
     labels = course.cache.stack("target").argmax(1)
-    cases = _spread_over_classes(labels, 2 if rehearsing else course.head_cases, course.seed)
-    labels, patients = labels[cases], course.training_patients[cases]
+    count = 2 if rehearsing else course.head_cases
+    cases = training[_spread_over_classes(labels[training], count, course.seed)]
+    labels, patients = labels[cases], course.patients[cases]
     sources = dict.fromkeys(name for spec in course.heads for name in spec.inputs)
 
     def features_of(case: int) -> dict[str, np.ndarray]:
         image = course.cache.get(case, "image")
-        backbones = {name: trained.members[name] for name in sources if name in trained.members}
+        backbones = {name: trained[name] for name in sources if name in trained}
         opinions = {name: member([image])[0] for name, member in backbones.items()}
         measured = course.preprocessing.measure(image)
         return {name: joined_features([name], opinions, measured) for name in sources}
 
-    features = list(ordered_map(features_of, cases.tolist(), trained.cases_at_once))
+    at_once = share_cores(course.preprocessing.dimensions)[0]
+    features = list(ordered_map(features_of, cases.tolist(), at_once))
 
     @cache
     def table(inputs: tuple[str, ...], select: bool) -> tuple[np.ndarray, ...]:
@@ -62,7 +70,7 @@ def fit_heads(
         raw, columns, centre, scale = table(spec.inputs, bool(spec.select) and not rehearsing)
         targets = (course.cache.get(case, "target") for case in cases)
         examples = (
-            {"image": row[None, :, None], "target": target, "amounts": target > 0}
+            {"image": row[None, :, None], "target": target, "amounts": target / 255}
             for row, target in zip((raw[:, columns] - centre) / scale, targets, strict=True)
         )
         batch_size = spec.batch_size or _BATCH_SIZE
@@ -85,13 +93,13 @@ def fit_heads(
             built = build_member(
                 spec, Slot(1, len(course.task.outputs), lesson.window, False), seed
             )
-            outcome = train_network(built.network, lesson, torch.device("cpu"))
+            outcome, _ = train_network(built.network, lesson, torch.device("cpu"))
         network = Standardised(built.network, columns, centre, scale)
         # Checked between cases: on a case itself, rounding may break a tie either way.
         between = (0.6 * raw[:2] + 0.4 * raw[-2:]).astype(np.float32)
         gap = export_member(lesson.name, network, between, folder / member_folder(lesson.name))
         pupils.append(
-            Pupil(spec, replace(built, network=network), lesson, outcome=outcome, gap=gap)
+            Pupil(spec, replace(built, network=network), (lesson,), outcomes=(outcome,), gap=gap)
         )
     return pupils
 

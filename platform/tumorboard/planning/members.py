@@ -4,7 +4,7 @@ import copy
 import itertools
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 from tumorboard.datasets.audit import Audit
@@ -14,7 +14,6 @@ from tumorboard.errors import TumorboardError
 from tumorboard.job import Job, set_key, validated
 from tumorboard.members.registry import find_family
 from tumorboard.members.spec import MemberSpec
-from tumorboard.planning.hardware import Hardware
 from tumorboard.tasks import TASKS, Task
 
 MAX_CANDIDATES = 64
@@ -32,18 +31,6 @@ def choose_tasks(job: Job, audit: Audit, training: Sequence[Case]) -> list[Task]
         needs = "; ".join(f"to {name} it needs {TASKS[name].needs}" for name in wanted)
         raise TumorboardError(f"{job.data}: the training cases teach nothing: {needs}.")
     return tasks
-
-
-def choose_members(
-    job: Job, tasks: Sequence[Task], dimensions: int, hardware: Hardware
-) -> dict[str, list[MemberSpec]]:
-    count = None if hardware.gpus else max(2, hardware.cpus // (2 * len(tasks)))
-    specs = job.members or [
-        MemberSpec(**model, task=task.name)
-        for task in tasks
-        for model in task.default_models(dimensions)[:count]
-    ]
-    return name_members(specs, [task.name for task in tasks])
 
 
 def name_members(specs: Sequence[MemberSpec], tasks: Sequence[str]) -> dict[str, list[MemberSpec]]:
@@ -68,7 +55,7 @@ def candidates(spec: MemberSpec) -> list[tuple[dict[str, Any], MemberSpec]]:
     where = f"tuning '{spec.model}'"
     if math.prod(map(len, spec.tune.values())) > MAX_CANDIDATES:
         raise TumorboardError(f"{where}: there may be at most {MAX_CANDIDATES} combinations.")
-    if fixed := spec.tune.keys() & {"name", "task", "tune", "heads"}:
+    if fixed := spec.tune.keys() & {"name", "task", "tune", "heads", "workers", "shares"}:
         raise TumorboardError(f"{where}: `{min(fixed)}` cannot be tuned.")
     found = []
     for values in itertools.product(*spec.tune.values()):
@@ -83,6 +70,19 @@ def ensembles_of(job: Job, members: Sequence[MemberSpec]) -> list[EnsembleSpec]:
     """Those of the job's ensembles that are made of these members, or else the default."""
     names = {member.name for member in members}
     return [spec for spec in job.ensembles if names >= set(spec.members)] or [EnsembleSpec()]
+
+
+def without(ensembles: Sequence[EnsembleSpec], gone: Collection[str]) -> list[EnsembleSpec]:
+    """The ensembles with these members left out, under the names that they had."""
+    remaining = []
+    for spec in ensembles:
+        kept = [place for place, name in enumerate(spec.members) if name not in gone]
+        weights = tuple(spec.weights[place] for place in kept) if spec.weights else ()
+        if not spec.members or (kept and (any(weights) or not spec.weights)):
+            members = tuple(spec.members[place] for place in kept)
+            update = {"members": members, "weights": weights, "name": spec.title}
+            remaining.append(spec.model_copy(update=update))
+    return remaining or [EnsembleSpec()]
 
 
 def suits(member: MemberSpec, task: str) -> bool:

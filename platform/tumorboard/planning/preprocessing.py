@@ -8,7 +8,7 @@ import numpy as np
 from tumorboard.datasets.audit import Audit
 from tumorboard.datasets.audited import AuditedCase
 from tumorboard.errors import TumorboardError
-from tumorboard.planning.hardware import Hardware
+from tumorboard.planning.planner import Planner
 from tumorboard.preprocess.intensity import thinned
 from tumorboard.preprocess.preprocessing import Preprocessing
 from tumorboard.scans import GREY, Channels, read_scan
@@ -24,19 +24,15 @@ def choose_preprocessing(
     task: Task,
     training: Sequence[AuditedCase],
     options: PreprocessOptions,
-    hardware: Hardware,
-    core_seconds: float,
+    planner: Planner,
 ) -> Preprocessing:
-    """`core_seconds` is the processor time that each member can expect."""
-    spacing = None
+    spacing, hardware = None, planner.hardware
     if audit.dimensions == 2:
-        # A decoder doubles the cost of a step.
-        seconds = core_seconds / 2 if task.dense else core_seconds
-        window: tuple[int, ...] = (_picture_side(training, hardware, seconds),) * 2
+        window: tuple[int, ...] = (planner.picture_side(),) * 2
     elif task.dense:
         spacing = options.spacing or _spacing(training, 40e6 if hardware.gpus else 4e6)
         # On a small budget, more steps are worth more than a wider view.
-        side = 128 if hardware.gpus else 72 if core_seconds > 3600 else 48
+        side = 128 if hardware.gpus else 72 if planner.device_seconds > 3600 else 48
         window = _window(_sizes_in_mm(training, spacing) / spacing, side)
     else:
         sizes = _sizes_in_mm(training, (1, 1, 1))
@@ -58,13 +54,6 @@ def choose_preprocessing(
         crop=options.crop is not False,
         ct_window=options.ct_window or (_ct_window(audit, task, training) if is_ct else None),
     )
-
-
-def _picture_side(training: Sequence[AuditedCase], hardware: Hardware, core_seconds: float) -> int:
-    per_case = core_seconds / len(training)
-    affordable = 256 if hardware.gpus else 224 if per_case > 1.5 else 160 if per_case > 0.3 else 128
-    own = np.median([max(one.shape) for one in training])
-    return min(affordable, max(64, 32 * math.ceil(own / 32)))
 
 
 def _sizes_in_mm(training: Sequence[AuditedCase], unknown: Sequence[float]) -> np.ndarray:

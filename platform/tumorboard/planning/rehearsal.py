@@ -1,55 +1,79 @@
-"""Exporting and running the untrained members, to fail early and to learn what time to keep."""
+"""Trying the untrained members, to fail early and to learn what time to keep for after training."""
 
+import math
 import time
-from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
 from tumorboard.bundles.manifest import member_folder
 from tumorboard.datasets.audit import Audit
-from tumorboard.ensemble.methods import Method
-from tumorboard.ensemble.router import Routing
+from tumorboard.inference.members import Member
+from tumorboard.inference.predictor import share_cores
+from tumorboard.inference.runtimes import TorchRuntime
+from tumorboard.inference.variants import seconds_for
+from tumorboard.inference.windows import count_windows
+from tumorboard.planning.compiling import seconds_to_compile
 from tumorboard.planning.course import Course
+from tumorboard.planning.export import as_member
 from tumorboard.planning.heads import fit_heads
+from tumorboard.scans import read_scan
 from tumorboard.training.export import export_member
 
-_SECONDS_TO_TIME = 0.4
-_RIVALS = 3
+_RIVALS = 4
+_DECODINGS = 10
 _SECONDS_FOR_A_HEAD = 2.0
 
 
-@dataclass(frozen=True)
-class Rehearsal:
-    export_seconds: float
-    """For the slowest member."""
-    assessment_seconds: float
-
-
-def rehearse(course: Course, audit: Audit, scratch: Path) -> Rehearsal:
-    folder, export_seconds = scratch / "rehearsal", 0.0
+def rehearse(
+    course: Course, audit: Audit, scratch: Path, proven: bool, time_limit: float | None
+) -> float:
+    """The seconds that exporting, validating and testing will take. `proven` members do export."""
+    folder, seconds = scratch / "rehearsal", 0.0
+    at_once, threads = share_cores(course.preprocessing.dimensions)
+    voxels = [math.prod(audited.extent) for audited in course.cases]
+    typical = int(np.argsort(voxels)[len(voxels) // 2])
+    windows = count_windows(
+        course.cache.get(typical, "image").shape[1:], course.preprocessing.window
+    )
+    folds, members, by_member = len(course.folds), {}, {}
     for pupil in course.pupils:
-        started, name = time.monotonic(), pupil.lesson.name
-        examples = pupil.lesson.examples()
-        export_member(name, pupil.built.network, examples, folder / member_folder(name))
-        export_seconds = max(export_seconds, time.monotonic() - started)
-    # The last candidate of each tuned member stands in for whichever will win.
-    stand_ins = list({pupil.spec.name: pupil for pupil in course.pupils}.values())
-    heads = fit_heads(course, course.assessor(stand_ins, folder), folder, scratch, rehearsing=True)
-    after = _SECONDS_FOR_A_HEAD * len(heads)
-    if cases := course.validation or course.test:
-        assessor = course.assessor(stand_ins + heads, folder)
-        count = len(assessor.members)
-        drawn = np.random.default_rng(0).dirichlet(np.ones(count), _RIVALS + len(course.ensembles))
-        methods = {str(row): Method(Routing(weights=row)) for row in [*np.eye(count), *drawn]}
-        # Nothing is kept but the time.
-        typical = sorted(cases, key=lambda one: np.prod(one.extent))[len(cases) // 2].case
-        started, done = time.monotonic(), 0
-        while time.monotonic() - started < _SECONDS_TO_TIME:
-            done += len(list(assessor.tallies(methods, audit, [typical] * assessor.cases_at_once)))
-        for_heads = min(course.head_cases, len(course.cache)) if heads else 0
-        runs = len(course.test) + 0.8 * (len(course.validation) + for_heads)
-        after += runs * (time.monotonic() - started) / done
-    for pupil in course.pupils:
-        pupil.built.network.cpu()
-    return Rehearsal(export_seconds, after)
+        network, lesson = pupil.built.network, pupil.lessons[0]
+        examples, started = lesson.examples(), time.monotonic()
+        weights = sum(weight.numel() for weight in network.parameters())
+        if proven:
+            exporting = 0.7 + weights / 2e7
+            member = Member(course.task, lesson.window, TorchRuntime(network))
+        else:
+            export_member(pupil.name, network, examples, folder / member_folder(pupil.name))
+            exporting = time.monotonic() - started
+            member = as_member(course, pupil, folder, network)
+        # PyTorch uses every core on one scan, and is slower at it than the exported member is.
+        window = seconds_for(member.runtime, examples[:1]) / (1.4 if proven else at_once)
+        copies = 1 + pupil.spec.mirror
+        exports = 2 * folds if folds > 1 else 1 + lesson.last_fit
+        # The last candidate of a tuned member stands in for whichever will win.
+        members[pupil.name] = member
+        by_member[pupil.name] = (window * copies, exporting * copies * exports, weights)
+        network.cpu()
+    heads = fit_heads(course, members, folder, scratch, rehearsing=True)
+    for_heads = min(course.head_cases, len(course.cache)) if heads else 0
+    runs: float = windows * (len(course.held_out) + for_heads + folds * len(course.test))
+    if windows > 1:
+        runs += windows * len(course.test) * folds / 2  # the served cascade, again near the lesion
+    for window, exporting, weights in by_member.values():
+        compiling = seconds_to_compile(window * at_once * folds, weights * folds, time_limit)
+        seconds += exporting + window * runs + compiling
+
+    started, case = time.monotonic(), course.cases[typical].case
+    scan = read_scan(case.source)
+    _, placement = course.preprocessing.prepare(scan)
+    truth = course.task.truth(case, scan, audit)
+    reading, started = time.monotonic() - started, time.monotonic()
+    course.task.tally(
+        course.task.to_scan(course.task.to_prepared(truth, placement), placement), truth
+    )
+    tallying, methods = time.monotonic() - started, len(by_member) + len(heads) + _RIVALS
+    tallies = methods * len(course.test) + _DECODINGS / 4 * len(course.held_out)
+    seconds += (reading * len(course.test) + tallying * tallies) / math.sqrt(at_once * threads)
+    return seconds + _SECONDS_FOR_A_HEAD * len(heads)

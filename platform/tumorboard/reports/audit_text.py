@@ -19,7 +19,7 @@ def print_audit(audit: Audit, console: Console, brief: bool = False) -> None:
     summary = Table.grid(padding=(0, 2))
     summary.add_column(style="bold", no_wrap=True)
     summary.add_column(overflow="fold")
-    for heading, value in _summary(audit, brief):
+    for heading, value in audit_summary(audit, brief):
         summary.add_row(heading, _plain(value))
     console.print(summary)
 
@@ -36,7 +36,7 @@ def print_audit(audit: Audit, console: Console, brief: bool = False) -> None:
     _print_list(console, "Notes", audit.notes, most)
 
 
-def _summary(audit: Audit, brief: bool) -> Iterator[tuple[str, str]]:
+def audit_summary(audit: Audit, brief: bool) -> Iterator[tuple[str, str]]:
     kind = "volumes" if audit.dimensions == 3 else "slices"
     yield "Layout", f"{audit.layout}; task: {audit.task}"
     yield "Cases", f"{len(audit.cases):,} {kind} ({audit.distinct_files:,} distinct files)"

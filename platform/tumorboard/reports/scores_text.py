@@ -10,7 +10,7 @@ from tumorboard.reports.screen import Screen
 
 if TYPE_CHECKING:
     from tumorboard.bundles.store import Store
-    from tumorboard.inference.evaluation import Evaluation
+    from tumorboard.inference.evaluation import Comparison, Evaluation
 
 NOT_BY_PATIENT = "NOT by patient: the data has no patient ids, so this may flatter the model"
 _PROBLEMS_SHOWN = 10
@@ -32,6 +32,15 @@ def unseen_phrase(cases: int, groups: int, by_patient: bool) -> str:
     return f"{cases} unseen cases ({NOT_BY_PATIENT})"
 
 
+def comparison_sentence(comparison: "Comparison") -> str:
+    lead, low, high = comparison.lead
+    verdict = "better" if low > 0 else "worse" if high < 0 else "not shown to differ"
+    return (
+        f"{comparison.score:.4f} against {comparison.score_against:.4f}: {verdict} "
+        f"({lead:+.4f}, 95% interval {low:+.4f} to {high:+.4f}, paired by patient)"
+    )
+
+
 def print_evaluation(screen: Screen, evaluation: "Evaluation") -> None:
     unseen = unseen_phrase(evaluation.cases, evaluation.patients, evaluation.by_patient)
     seen = f"{evaluation.seen_cases} cases of patients SEEN in training"
@@ -40,6 +49,16 @@ def print_evaluation(screen: Screen, evaluation: "Evaluation") -> None:
             screen.say(f"Version {evaluation.version}, {task}, on {title}", "bold")
             for name, value in scores.items():
                 screen.say(f"  {name.replace('_', ' ')}: {number(value)}")
+            if title is unseen:
+                _, low, high = evaluation.intervals[task]
+                screen.say(
+                    f"  95% interval of the first score, over patients: {low:.4f} to {high:.4f}"
+                )
+    for task, one in (evaluation.comparisons or {}).items():
+        screen.say(f"Against {one.against}, {task}, on {one.patients} patients new to both", "bold")
+        screen.say(f"  {comparison_sentence(one)}")
+    if evaluation.report:
+        screen.say(f"The report is {evaluation.report}")
     if not evaluation.cases:
         screen.say("Every case was seen in training, so these scores say nothing about new scans.")
     if evaluation.problems:
@@ -51,7 +70,7 @@ def print_evaluation(screen: Screen, evaluation: "Evaluation") -> None:
 def print_versions(screen: Screen, store: "Store") -> None:
     for version in store.versions() or [store.bundle().manifest.version]:
         try:
-            manifest = store.bundle(version).manifest
+            manifest = store.manifest(version)
         except TumorboardError as error:
             summary = str(error)
         else:

@@ -1,20 +1,21 @@
 """What `train` shows: the data, the plan, the results and the next command."""
 
 import shlex
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from tumorboard.bundles.manifest import Manifest, Panel
+from tumorboard.bundles.manifest import REPORT_FILE, Manifest, Panel
 from tumorboard.datasets.audit import Audit
 from tumorboard.datasets.splits import Split
 from tumorboard.reports.audit_text import print_audit
+from tumorboard.reports.facts import panel_facts, setbacks
 from tumorboard.reports.scores_text import number, plain_table, unseen_phrase
 from tumorboard.reports.screen import Screen
 
 if TYPE_CHECKING:
     from tumorboard.planning.course import Course
-    from tumorboard.planning.hardware import Hardware
+    from tumorboard.planning.hardware import Hardware, Speed
 
 
 def print_data(screen: Screen, audit: Audit, split: Split) -> None:
@@ -31,24 +32,35 @@ def print_data(screen: Screen, audit: Audit, split: Split) -> None:
 
 
 def print_plan(
-    screen: Screen, courses: Sequence["Course"], hardware: "Hardware", seconds: float | None
+    screen: Screen,
+    courses: Sequence["Course"],
+    hardware: "Hardware",
+    speed: "Speed",
+    seconds: float | None,
 ) -> None:
-    count = sum(len(course.pupils) for course in courses)
-    worker = "a GPU" if hardware.gpus else f"{hardware.threads_each(count)} CPU"
-    span = f", for up to {_duration(seconds)}" if seconds else ""
-    plan = f"{count} members, {hardware.workers(count)} at a time on {worker} each{span}"
+    count = sum(not pupil.spec.shares for course in courses for pupil in course.pupils)
+    folds = len(courses[0].folds)
+    devices = f"{hardware.gpus} GPU" if hardware.gpus else f"{hardware.cpus} CPU core"
+    plan = f"{count} members{f' in {folds} folds' * (folds > 1)} on {devices}"
+    plan += f"{'s' * (hardware.devices > 1)} of {speed.reduced:.0f} GFLOPS"
+    plan += f", for up to {_duration(seconds)}" if seconds else ""
     screen.say(f"\nPlan: {plan if count else 'heads only'}", "bold")
     table = plain_table("member", "task", "input", "starts from", "batch", "rate", "steps")
     for course in courses:
         for pupil in course.pupils:
+            lesson = pupil.lessons[0]
+            name = lesson.name if pupil.settings else pupil.name
+            if pupil.spec.shares:
+                table.add_row(name, course.task.name, "", f"the weights of {pupil.spec.shares}")
+                continue
             table.add_row(
-                pupil.lesson.name,
-                course.task.name,
+                name,
+                course.task.name + ", guided by masks" * bool(lesson.guide),
                 " x ".join(map(str, course.preprocessing.window)),
                 pupil.built.weights or ("its factory" if ":" in pupil.spec.model else "scratch"),
-                str(pupil.lesson.batch_size),
-                f"{pupil.lesson.learning_rate:g}",
-                str(pupil.lesson.steps or "to fit"),
+                str(lesson.batch_size),
+                f"{lesson.learning_rate:g}",
+                str(lesson.steps or "to fit"),
             )
         for head in course.heads:
             table.add_row(head.name, course.task.name, " + ".join(head.inputs))
@@ -76,12 +88,21 @@ def print_results(screen: Screen, manifest: Manifest, further_scores: Sequence[s
             table.add_row(
                 f"{result.method} (served)" if served else result.method,
                 "" if alone else weights or "by scan",
-                f"{alone['steps']}{' (hurried)' * alone['hurried']}" if alone else "",
+                _steps(alone) if alone else "",
                 number(result.validation_loss),
                 *(number(result.test and result.test[name]) for name in scores),
                 style="bold" if served else None,
             )
         screen.console.print(table)
+        for line in panel_facts(panel):
+            screen.say(line)
+    for line in setbacks(manifest):
+        screen.say(line, "bold")
+
+
+def _steps(folds: Sequence[Mapping[str, Any]]) -> str:
+    hurried = any(fold["hurried"] for fold in folds)
+    return "/".join(dict.fromkeys(str(fold["steps"]) for fold in folds)) + " (hurried)" * hurried
 
 
 def _print_sweeps(screen: Screen, panel: Panel) -> None:
@@ -96,9 +117,10 @@ def _print_sweeps(screen: Screen, panel: Panel) -> None:
         screen.console.print(table)
 
 
-def print_next_steps(screen: Screen, bundle: Path, run: Path, store: str, seconds: float) -> None:
+def print_next_steps(screen: Screen, bundle: str, run: Path, store: str, seconds: float) -> None:
     screen.say(f"\nPublished {bundle} after {_duration(seconds)}.")
-    screen.say(f"The split, the audit and the job as it ran are in {run}")
+    screen.say(f"The report is {run / REPORT_FILE}")
+    screen.say("Beside it are the split, the audit and the job as it ran.")
     screen.say(f"Next: tumorboard predict {shlex.quote(store)} SCANS --out predictions")
     screen.say(f"  or: tumorboard serve {shlex.quote(store)}")
 

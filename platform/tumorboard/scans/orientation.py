@@ -7,6 +7,11 @@ import numpy as np
 from tumorboard.scans.scan import Grid
 
 
+def left_right_axis(dimensions: int) -> int:
+    """A picture's columns, and a canonical volume's first axis."""
+    return 1 if dimensions == 2 else 0
+
+
 @dataclass(frozen=True)
 class Orientation:
     order: tuple[int, ...]

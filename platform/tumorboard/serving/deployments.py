@@ -1,61 +1,109 @@
-"""The four stages, each as a class that Ray Serve can run and scale on its own."""
+"""The stages, each as a class that Ray Serve can run and scale on its own."""
 
 import asyncio
-from collections.abc import Mapping, Sequence
-from pathlib import Path
-from typing import Any
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any, Generic
 
 import numpy as np
+import ray
 from ray import serve
 
 from tumorboard.bundles.bundle import Bundle
-from tumorboard.bundles.manifest import MemberRecord
-from tumorboard.inference.members import Member, Opinion
-from tumorboard.inference.stages import Fusion, Origin, Prepared, Preprocess, Router
+from tumorboard.bundles.manifest import Manifest
+from tumorboard.inference.fusion import Consultation, Fusion
+from tumorboard.inference.members import Member, Members, Opinion
+from tumorboard.inference.preprocess import Preprocess
+from tumorboard.inference.router import Referral, Router, Wishes
+from tumorboard.serving.engine import MAX_BATCH, conclude
+from tumorboard.serving.ledger import Ledger
 from tumorboard.serving.replica import Replica
-from tumorboard.serving.replies import Refusal, or_refusal, reply_for
-from tumorboard.serving.uploads import Upload, read_upload
-
-MAX_BATCH = 16
-
-
-class PreprocessStage(Replica):
-    def __init__(self, folder: Path) -> None:
-        self._preprocess = Preprocess(Bundle(folder))
-
-    async def __call__(self, files: Sequence[Upload]) -> Prepared | Refusal:
-        return await asyncio.to_thread(
-            or_refusal, lambda: self._preprocess(read_upload(files, self._preprocess.sequences))
-        )
+from tumorboard.serving.replies import Refusal, Reply, or_refusal
+from tumorboard.serving.uploads import Order, Received, receive
+from tumorboard.serving.versions import Model, Part, Versions
 
 
-class MemberStage(Replica):
-    def __init__(self, folder: Path, panel: int, member: MemberRecord, threads: int) -> None:
-        bundle = Bundle(folder)
-        self._member = Member.load(bundle, bundle.manifest.panels[panel], member, threads)
+class Stage(Replica, Generic[Part]):
+    def __init__(self, model: Model, load: Callable[[Bundle], Part]) -> None:
+        self._versions = Versions(model, load)
+        self._versions.preload()
+
+    async def load(self, version: str) -> None:
+        await asyncio.to_thread(self._versions.load, version)
+
+    async def _with(self, version: str, work: Callable[[Part], Any]) -> Any:
+        return await asyncio.to_thread(or_refusal, lambda: work(self._versions[version]))
+
+
+class PreprocessStage(Stage[Preprocess]):
+    def __init__(self, model: Model) -> None:
+        super().__init__(model, Preprocess)
+
+    async def __call__(self, order: Order) -> list[Received | Refusal] | Refusal:
+        return await self._with(order.version, partial(receive, order))
+
+
+class MemberStage(Stage[dict[str, Member]]):
+    """Runs every `groups`th network of each version, so a version may have other members."""
+
+    def __init__(self, model: Model, group: int, groups: int, threads: int) -> None:
+        allotted = int(ray.get_runtime_context().get_assigned_resources().get("CPU", 0))
+
+        def load(bundle: Bundle) -> dict[str, Member]:
+            members = Members(bundle, allotted or threads)
+            return {name: members[name] for name in networks_of(bundle.manifest)[group::groups]}
+
+        super().__init__(model, load)
 
     # Bad files are refused before this stage, so none can fail the batch that it would have joined.
     # No waiting: a batch is whatever arrived while the one before was running.
     @serve.batch(max_batch_size=MAX_BATCH, batch_wait_timeout_s=0)
-    async def __call__(self, images: list[np.ndarray]) -> list[Opinion]:
-        return await asyncio.to_thread(self._member, images)
+    async def __call__(self, asked: list[tuple[str, str, np.ndarray]]) -> list[Opinion | Refusal]:
+        """Each is a version, a member and an image."""
+        places: dict[tuple[str, str], list[int]] = {}
+        for place, (version, name, _) in enumerate(asked):
+            places.setdefault((version, name), []).append(place)
+        answers: dict[int, Opinion | Refusal] = {}
+        for (version, name), own in places.items():
+            images = [asked[place][2] for place in own]
+            heard = await self._with(version, partial(_hear, name, images))
+            answers |= zip(
+                own, [heard] * len(own) if isinstance(heard, Refusal) else heard, strict=True
+            )
+        return [answers[place] for place in range(len(asked))]
 
 
-class RouterStage(Replica):
-    def __init__(self, folder: Path) -> None:
-        self._router = Router(Bundle(folder))
-
-    async def __call__(self, descriptors: Mapping[str, np.ndarray]) -> dict[str, float]:
-        return self._router(descriptors)
+def _hear(name: str, images: list[np.ndarray], members: dict[str, Member]) -> list[Opinion]:
+    return members[name](images)
 
 
-class FusionStage(Replica):
-    def __init__(self, folder: Path) -> None:
-        self._fusion = Fusion(Bundle(folder))
+def networks_of(manifest: Manifest) -> list[str]:
+    return [name for panel in manifest.panels for name in panel.networks]
+
+
+class RouterStage(Stage[Router]):
+    def __init__(self, model: Model) -> None:
+        super().__init__(model, Router)
 
     async def __call__(
-        self, origin: Origin, opinions: Mapping[str, Opinion], weights: Mapping[str, float]
-    ) -> dict[str, Any] | Refusal:
-        return await asyncio.to_thread(
-            or_refusal, lambda: reply_for(self._fusion(origin, opinions, weights))
-        )
+        self,
+        version: str,
+        descriptors: Mapping[str, np.ndarray],
+        opinions: Mapping[str, Opinion],
+        wishes: Wishes,
+    ) -> dict[str, Referral] | Refusal:
+        return await self._with(version, lambda router: router(descriptors, opinions, wishes))
+
+
+class FusionStage(Stage[Fusion]):
+    def __init__(self, model: Model) -> None:
+        super().__init__(model, Fusion)
+
+    async def __call__(
+        self, version: str, consultation: Consultation, grey: np.ndarray | None
+    ) -> Reply | Refusal:
+        return await self._with(version, lambda fusion: conclude(fusion, consultation, grey))
+
+
+class LedgerStage(Replica, Ledger):
+    pass

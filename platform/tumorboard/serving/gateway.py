@@ -1,135 +1,162 @@
-"""The HTTP front of the graph."""
+"""The front of the composed graph: HTTP in, and calls to the other stages out."""
 
 import asyncio
-import hashlib
-import secrets
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from functools import partial
+from typing import Any, cast
 
-from ray.exceptions import RayError
-from ray.serve.exceptions import RayServeException
+import numpy as np
+from ray.exceptions import RayActorError
+from ray.serve.context import _get_global_client
 from ray.serve.handle import DeploymentHandle
-from starlette.datastructures import UploadFile
-from starlette.exceptions import HTTPException
-from starlette.formparsers import MultiPartException
 from starlette.requests import Request
-from starlette.responses import JSONResponse
+from starlette.responses import Response
 from starlette.types import Message
 
+from tumorboard.bundles.manifest import Manifest
+from tumorboard.inference.fusion import Consultation
+from tumorboard.serving.access import key_for
+from tumorboard.serving.deployments import networks_of
+from tumorboard.serving.engine import MAX_BATCH, OnProgress, Outcome
+from tumorboard.serving.ledger import Ledger
 from tumorboard.serving.replica import Replica
-from tumorboard.serving.replies import Refusal
-from tumorboard.serving.uploads import Upload
+from tumorboard.serving.replies import Refusal, Reply
+from tumorboard.serving.routes import build_app
+from tumorboard.serving.service import Service
+from tumorboard.serving.uploads import Order, Received
+from tumorboard.serving.versions import Model
 
-MAX_UPLOAD_BYTES = 2**30
-MAX_UPLOAD_FILES = 5000
-MAX_REQUESTS = 64
-
-
-def key_digest(key: str) -> bytes:
-    return hashlib.sha256(key.encode()).digest()
+_SECONDS_FOR_A_CHECK = 10
+_SECONDS_FOR_A_STAGE = 600
 
 
 class Gateway(Replica):
+    async def __init__(  # type: ignore[misc]  # Serve awaits it
+        self,
+        model: Model,
+        preprocess: DeploymentHandle,
+        members: Sequence[DeploymentHandle],
+        router: DeploymentHandle,
+        fusion: DeploymentHandle,
+        ledger: DeploymentHandle,
+    ) -> None:
+        # Asked of Serve itself, because `serve deploy` and KubeRay choose the address.
+        client = _get_global_client()
+        key = key_for(client.http_config.host if client else None)
+        engine = GraphEngine(model, preprocess, members, router, fusion)
+        service = Service(model, engine, cast(Ledger, _Remote(ledger)))
+        self._app = build_app(service, key)
+        await service.start()
+
+    async def __call__(self, request: Request) -> Response:
+        reply, chunks = Response(), []
+
+        async def collect(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                reply.status_code, reply.raw_headers = message["status"], message["headers"]
+            chunks.append(message.get("body", b""))
+
+        await self._app(request.scope, request.receive, collect)
+        reply.body = b"".join(chunks)
+        return reply
+
+
+class _Remote:
+    """A deployment, called as if it were the object that it holds."""
+
+    def __init__(self, handle: DeploymentHandle) -> None:
+        self._handle = handle
+
+    def __getattr__(self, method: str) -> Callable[..., Awaitable[Any]]:
+        return partial(_call, getattr(self._handle, method))
+
+
+async def _call(stage: Any, *arguments: object) -> Any:
+    """Stages keep nothing of a request, so one that died under it is simply asked again."""
+    async with asyncio.timeout(_SECONDS_FOR_A_STAGE):
+        try:
+            return await stage.remote(*arguments)
+        except RayActorError:
+            return await stage.remote(*arguments)
+
+
+class GraphEngine:
     def __init__(
         self,
-        version: str,
-        key: bytes | None,
+        model: Model,
         preprocess: DeploymentHandle,
-        members: Mapping[str, tuple[str, DeploymentHandle]],
-        first_wave: Sequence[str],
+        members: Sequence[DeploymentHandle],
         router: DeploymentHandle,
         fusion: DeploymentHandle,
     ) -> None:
-        """`members` has each one's task and handle; `key` is the digest of the API key.
+        self._model, self._members = model, members
+        self._preprocess, self._router, self._fusion = preprocess, router, fusion
+        self._stages: list[Any] = [preprocess, *members, router, fusion]
+        self._manifests: dict[str, Manifest] = {}
 
-        The first wave runs on every scan. The other members run if the router asks for them.
-        """
-        self._version, self._key = version, key
-        self._preprocess, self._members, self._first_wave = preprocess, members, first_wave
-        self._router, self._fusion = router, fusion
-        self._in_flight = 0
+    async def load(self, version: str) -> None:
+        self._manifests[version] = (await asyncio.to_thread(self._model.bundle, version)).manifest
+        # The first call waits for a replica. Those that start later load what they are asked for.
+        await asyncio.gather(*(stage.load.remote(version) for stage in self._stages))
+        await asyncio.gather(*(s.broadcast("load", version).results_async() for s in self._stages))
 
-    async def __call__(self, request: Request) -> JSONResponse:
-        try:
-            return JSONResponse(await self._route(request))
-        except HTTPException as error:
-            return JSONResponse({"cause": error.detail}, error.status_code, error.headers)
+    async def check(self) -> None:
+        async with asyncio.timeout(_SECONDS_FOR_A_CHECK):
+            await asyncio.gather(*(stage.ready.remote() for stage in self._stages))
 
-    async def _route(self, request: Request) -> object:
-        routes = {"/healthz": ("GET", self._health), "/v1/predict": ("POST", self._predict)}
-        if request.url.path not in routes:
-            raise HTTPException(404, "There is POST /v1/predict and GET /healthz.")
-        method, handler = routes[request.url.path]
-        if request.method != method:
-            raise HTTPException(405, f"Use {method}.", {"Allow": method})
-        try:
-            return await handler(request)
-        except (RayError, RayServeException, TimeoutError):
-            raise _unavailable("A stage of the model is not answering.") from None
+    async def answer(self, order: Order, on_progress: OnProgress) -> Outcome:
+        received = await _call(self._preprocess, order)
+        if isinstance(received, Refusal):
+            return received
+        room, steps, done = asyncio.Semaphore(MAX_BATCH), 1 + 3 * len(received), 0
 
-    async def _health(self, request: Request) -> object:
-        members = [handle for _, handle in self._members.values()]
-        stages = [self._preprocess, *members, self._router, self._fusion]
-        async with asyncio.timeout(10):
-            await asyncio.gather(*(stage.ready.remote() for stage in stages))
-        return {"status": "ok", "version": self._version}
+        def advance() -> None:
+            nonlocal done
+            done += 1
+            on_progress(done / steps)
 
-    async def _predict(self, request: Request) -> object:
-        sent = request.headers.get("authorization", "").removeprefix("Bearer ")
-        if self._key and not secrets.compare_digest(key_digest(sent), self._key):
-            cause = "Send the API key in the header `Authorization: Bearer KEY`."
-            raise HTTPException(401, cause, {"WWW-Authenticate": "Bearer"})
-        if self._in_flight >= MAX_REQUESTS:
-            raise _unavailable(f"The server is busy with {MAX_REQUESTS} requests.")
-        self._in_flight += 1
-        try:
-            return await self._consult(await _uploads(request))
-        finally:
-            self._in_flight -= 1
+        async def one(scan: Received | Refusal) -> Reply | Refusal:
+            async with room:
+                return (
+                    scan if isinstance(scan, Refusal) else await self._consult(order, scan, advance)
+                )
 
-    async def _consult(self, files: list[Upload]) -> object:
-        prepared = _accepted(await self._preprocess.remote(files))
+        advance()
+        return await asyncio.gather(*map(one, received))
 
-        def ask(name: str) -> Any:
-            task, member = self._members[name]
-            return member.remote(prepared.images[task])
+    async def _consult(
+        self, order: Order, scan: Received, advance: Callable[[], None]
+    ) -> Reply | Refusal:
+        version, prepared = order.version, scan.prepared
+        manifest = self._manifests[version]
+        networks, opinions = networks_of(manifest), dict[str, Any]()
 
-        asked = {name: ask(name) for name in self._first_wave}
-        weights = await self._router.remote(prepared.descriptors)
-        asked |= {name: ask(name) for name in self._members.keys() & weights.keys() - asked.keys()}
-        opinions = dict(zip(asked, await asyncio.gather(*asked.values()), strict=True))
-        return _accepted(await self._fusion.remote(prepared.origin, opinions, weights))
+        async def hear(images: Mapping[str, np.ndarray]) -> Refusal | None:
+            calls = (
+                _call(
+                    self._members[networks.index(name) % len(self._members)], (version, name, one)
+                )
+                for name, one in images.items()
+            )
+            opinions.update(zip(images, await asyncio.gather(*calls), strict=True))
+            advance()
+            return next((one for one in opinions.values() if isinstance(one, Refusal)), None)
 
-
-def _accepted(result: Any) -> Any:
-    if isinstance(result, Refusal):
-        raise HTTPException(result.status, result.cause)
-    return result
-
-
-def _unavailable(cause: str) -> HTTPException:
-    return HTTPException(503, f"{cause} Try again shortly.", {"Retry-After": "1"})
-
-
-async def _uploads(request: Request) -> list[Upload]:
-    too_large = HTTPException(413, f"An upload may have at most {MAX_UPLOAD_BYTES:,} bytes.")
-    if int(request.headers.get("content-length", 0)) > MAX_UPLOAD_BYTES:
-        raise too_large
-    received = 0
-
-    async def receive() -> Message:
-        nonlocal received
-        message = await request.receive()
-        if (received := received + len(message.get("body", b""))) > MAX_UPLOAD_BYTES:
-            raise too_large
-        return message
-
-    try:
-        async with Request(request.scope, receive).form(max_files=MAX_UPLOAD_FILES) as form:
-            files = [part for part in form.getlist("file") if isinstance(part, UploadFile)]
-            uploads = [(file.filename or "", await file.read()) for file in files]
-    except (MultiPartException, ValueError) as error:
-        raise HTTPException(400, f"The multipart body cannot be read: {error}") from None
-    if not uploads:
-        raise HTTPException(400, "Send the scan as the multipart field `file`: -F file=@scan.png")
-    return uploads
+        first = {n: prepared.images[p.task.name] for p in manifest.panels for n in p.first_wave}
+        if refusal := await hear(first):
+            return refusal
+        referrals = await _call(self._router, version, prepared.descriptors, opinions, order.wishes)
+        if isinstance(referrals, Refusal):
+            return referrals
+        further = {
+            name: referral.part_of(prepared.images[task])
+            for task, referral in referrals.items()
+            for name in referral.further
+        }
+        if refusal := await hear(further):
+            return refusal
+        images = prepared.images if order.wishes.explain else None
+        consultation = Consultation(prepared.origin, opinions, referrals, images)
+        reply = await _call(self._fusion, version, consultation, scan.grey)
+        advance()
+        return reply

@@ -1,73 +1,74 @@
-"""Composing the stages of one bundle version into a Ray Serve application."""
+"""Composing the stages into a Ray Serve application, the form for clusters."""
 
 from collections.abc import Mapping
 from typing import Any
 
 from ray import serve
 
-from tumorboard.bundles.bundle import Bundle
 from tumorboard.errors import TumorboardError, did_you_mean
 from tumorboard.serving.deployments import (
-    MAX_BATCH,
     FusionStage,
+    LedgerStage,
     MemberStage,
     PreprocessStage,
     RouterStage,
+    networks_of,
 )
-from tumorboard.serving.gateway import MAX_REQUESTS, Gateway, key_digest
-from tumorboard.workers import usable_cores
+from tumorboard.serving.engine import MAX_BATCH
+from tumorboard.serving.gateway import Gateway
+from tumorboard.serving.limits import MAX_REQUESTS
+from tumorboard.serving.replica import DEPLOYMENT
+from tumorboard.serving.versions import Model
+from tumorboard.storage import open_place
 
 _STAGES = ("gateway", "preprocess", "members", "router", "fusion")
 
 
-def build_graph(bundle: Bundle, replicas: Mapping[str, int], key: str | None) -> serve.Application:
-    """Every stage is given the version's own folder, so a request never mixes two versions."""
-    panels = bundle.manifest.panels
-    networks = [panel.networks_for(panel.routing.weights) for panel in panels]
-    names = [member.name for of_panel in networks for member in of_panel]
+def application(arguments: Mapping[str, Any]) -> serve.Application:
+    """The `import_path` for `serve deploy` and KubeRay, whose config then scales each stage."""
+    if "model" not in arguments:
+        raise TumorboardError(
+            "The application's `args` must name the `model`: a store or a version."
+        )
+    model = Model.at(open_place(arguments["model"]))
+    return _compose(model, [1] * int(arguments.get("member_groups", 2)), {}, threads=1)
+
+
+def build_graph(model: Model, replicas: Mapping[str, int], cores: int) -> serve.Application:
+    """With a deployment for each network of the current version, sharing one machine's cores."""
+    names = networks_of(model.bundle().manifest)
     for stage in replicas.keys() - {*_STAGES, *names}:
         nearest = did_you_mean(stage, [*_STAGES, *names])
         raise TumorboardError(f"--replicas: there is no stage or member '{stage}'. {nearest}")
-    copies = {name: replicas.get(name, replicas.get("members", 1)) for name in names}
-    threads = max(1, usable_cores() // max(1, sum(copies.values())))
+    copies = [replicas.get(name, replicas.get("members", 1)) for name in names] or [1]
+    return _compose(model, copies, replicas, threads=max(1, cores // sum(copies)))
+
+
+def _compose(
+    model: Model, member_copies: list[int], replicas: Mapping[str, int], threads: int
+) -> serve.Application:
     # A volume takes hundreds of megabytes while a stage works on it.
-    at_once = 2 * MAX_BATCH if panels[0].preprocessing.dimensions == 2 else 2
+    pictures = model.bundle().manifest.panels[0].preprocessing.dimensions == 2
+    at_once = 2 * MAX_BATCH if pictures else 2
 
     def deployed(stage: type, name: str, count: int | None = None, ongoing: int = at_once) -> Any:
-        return serve.deployment(
-            stage,
-            name=name,
-            num_replicas=count or replicas.get(name, 1),
-            max_ongoing_requests=ongoing,
-            # No CPU is reserved, because a laptop has fewer cores than the graph has stages.
-            ray_actor_options={"num_cpus": 0},
-            graceful_shutdown_wait_loop_s=0.2,
-            logging_config={"enable_access_log": False},
-        )
+        count = count or replicas.get(name, 1)
+        # Left unset, the number can be given to the autoscaler by a config file.
+        options: dict[str, Any] = DEPLOYMENT | ({"num_replicas": count} if count > 1 else {})
+        return serve.deployment(stage, name=name, max_ongoing_requests=ongoing, **options)
 
-    members = {
-        member.name: (
-            panel.task.name,
-            deployed(MemberStage, f"member-{member.name}", copies[member.name]).bind(
-                bundle.folder, number, member, threads
-            ),
+    members = [
+        deployed(MemberStage, f"members-{group}", count).bind(
+            model, group, len(member_copies), threads
         )
-        for number, panel in enumerate(panels)
-        for member in networks[number]
-    }
-    first_wave = [
-        member.name
-        for panel, of_panel in zip(panels, networks, strict=True)
-        for member in of_panel
-        if not panel.routing.selects
+        for group, count in enumerate(member_copies)
     ]
     # The gateway admits more than it serves, so that it can refuse the rest in JSON.
     return deployed(Gateway, "gateway", ongoing=16 * MAX_REQUESTS).bind(
-        bundle.manifest.version,
-        key_digest(key) if key else None,
-        deployed(PreprocessStage, "preprocess").bind(bundle.folder),
+        model,
+        deployed(PreprocessStage, "preprocess").bind(model),
         members,
-        first_wave,
-        deployed(RouterStage, "router").bind(bundle.folder),
-        deployed(FusionStage, "fusion").bind(bundle.folder),
+        deployed(RouterStage, "router").bind(model),
+        deployed(FusionStage, "fusion").bind(model),
+        deployed(LedgerStage, "ledger", ongoing=MAX_REQUESTS).bind(),
     )

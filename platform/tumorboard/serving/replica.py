@@ -5,6 +5,13 @@ from typing import Any, Self
 from ray._private import ray_constants
 from ray.serve._private import replica
 
+DEPLOYMENT: dict[str, Any] = {
+    # No CPU is reserved, because a laptop has fewer cores than the graph has stages.
+    "ray_actor_options": {"num_cpus": 0},
+    "graceful_shutdown_wait_loop_s": 0.2,
+    "health_check_period_s": 2,
+    "logging_config": {"enable_access_log": False},
+}
 _add_port = replica.add_port_to_grpc_server
 
 

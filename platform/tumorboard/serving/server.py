@@ -1,8 +1,6 @@
 """Starting and stopping the service."""
 
-import ipaddress
 import logging
-import os
 import socket
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -10,48 +8,55 @@ from pathlib import Path
 
 from ray import serve
 
-from tumorboard.bundles.store import open_bundle
 from tumorboard.errors import TumorboardError
-from tumorboard.folders import scratch_folder
+from tumorboard.folders import trim_cache
 from tumorboard.pipeline.cluster import environment, private_ray
+from tumorboard.serving.access import key_for
 from tumorboard.serving.graph import build_graph
+from tumorboard.serving.single import build_single
+from tumorboard.serving.versions import Model
+from tumorboard.storage import open_place
+from tumorboard.workers import usable_cores
 
-API_KEY_VARIABLE = "TUMORBOARD_API_KEY"
-
-
-def api_key() -> str | None:
-    return os.environ.get(API_KEY_VARIABLE)
+# Ray's housekeeping would otherwise take a noticeable share of a small machine.
+_CALM = {"RAY_SERVE_CONTROL_LOOP_INTERVAL_S": "0.3", "OPENBLAS_NUM_THREADS": "1"}
 
 
 @contextmanager
 def serving(
-    model: str | Path,
+    location: str | Path,
     host: str = "127.0.0.1",
     port: int = 8000,
-    replicas: Mapping[str, int] | None = None,
+    graph: Mapping[str, int] | None = None,
 ) -> Iterator[str]:
-    """Serve on a private Ray for as long as the context lasts. Yields the URL."""
-    bundle = open_bundle(model)
-    bundle.verify()
-    key = api_key()
+    """Serve on a private Ray for as long as the context lasts. Yields the URL.
+
+    With `graph`, each stage is its own deployment, with as many replicas as that says or else one.
+    """
+    model = Model.at(open_place(location))
+    model.bundle().verify()
     address, port = _free_address(host, port)
-    if not key and not ipaddress.ip_address(address).is_loopback:
-        raise TumorboardError(
-            f"Serving on {host} lets others reach the model. Set {API_KEY_VARIABLE} to a secret "
-            "that they must send, or serve on 127.0.0.1."
-        )
-    graph = build_graph(bundle, replicas or {}, key)
+    key_for(address)
+    if graph is None:
+        application = build_single(model, (address, port), usable_cores())
+    else:
+        application = build_graph(model, graph, usable_cores())
     logging.getLogger("ray.serve").addFilter(lambda record: record.levelno >= logging.ERROR)
-    # Uploads go in a folder of this service's own, so that none outlives it.
-    with scratch_folder() as home, environment({"TUMORBOARD_HOME": str(home)}), private_ray():
-        quiet = {"enable_access_log": False}
-        try:
-            serve.start(http_options={"host": address, "port": port}, logging_config=quiet)
-            serve.run(graph, name="tumorboard")
-        except RuntimeError as error:
-            cause = str(error).strip().splitlines()[-1]
-            raise TumorboardError(f"The service did not start: {cause}") from error
-        yield f"http://{f'[{address}]' if ':' in address else address}:{port}"
+    try:
+        with environment(_CALM), private_ray():
+            try:
+                serve.start(
+                    "Disabled" if graph is None else "HeadOnly",
+                    {"host": address, "port": port},
+                    logging_config={"enable_access_log": False},
+                )
+                serve.run(application, name="tumorboard")
+            except RuntimeError as error:
+                cause = str(error).strip().splitlines()[-1]
+                raise TumorboardError(f"The service did not start: {cause}") from error
+            yield f"http://{f'[{address}]' if ':' in address else address}:{port}"
+    finally:
+        trim_cache()  # an upload that was being read when its replica ended
 
 
 def _free_address(host: str, port: int) -> tuple[str, int]:

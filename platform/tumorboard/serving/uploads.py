@@ -1,40 +1,89 @@
-"""From uploaded files to one scan. The files are on disk only while they are being read."""
+"""From uploaded files to prepared scans. The files are on disk only while they are being read."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path, PureWindowsPath
 
-from tumorboard.errors import ScanError
+import numpy as np
+
+from tumorboard.errors import LimitError
 from tumorboard.folders import scratch_folder
 from tumorboard.inference.predictor import only_scan
-from tumorboard.scans import find_scans, read_scan
-from tumorboard.scans.scan import Scan
+from tumorboard.inference.preprocess import Prepared, Preprocess
+from tumorboard.inference.router import Wishes
+from tumorboard.reports.pictures import grey_of
+from tumorboard.scans import ScanSource, find_scans, read_scan
+from tumorboard.serving.limits import MAX_PREPARED_BYTES, MAX_SCANS
+from tumorboard.serving.replies import Refusal, or_refusal
 
 Upload = tuple[str, bytes]
 _LONGEST_NAME_BYTES = 200
 
 
-def read_upload(files: Sequence[Upload], sequences: Sequence[str]) -> Scan:
+@dataclass(frozen=True)
+class Order:
+    """One request. Every stage is told its version, so it never mixes two."""
+
+    version: str
+    files: Sequence[Upload]
+    wishes: Wishes
+    many: bool
+    """Whether the files may hold more than one scan."""
+
+
+@dataclass(frozen=True)
+class Received:
+    prepared: Prepared
+    grey: np.ndarray | None
+
+
+def receive(order: Order, preprocess: Preprocess) -> list[Received | Refusal] | Refusal:
     """The files' own names are kept, because they say which sequence each one holds."""
     with scratch_folder() as scratch:
-        folder = scratch / "upload"
-        folder.mkdir()
-        paths: list[Path] = []
-        for name, content in files:
-            path = folder / _plain_name(name)
-            if path.exists():
-                path = path.with_name(f"{len(paths)}-{path.name}")
-            path.write_bytes(content)
-            paths.append(path)
 
         def as_sent(text: str) -> str:
-            return text.replace(f"{folder}/", "").replace(f"{scratch}/", "")
+            return text.replace(f"{scratch}/", "")
 
-        try:
-            source = only_scan(find_scans(paths, scratch, sequences), _plain_name(files[0][0]))
-            return read_scan(replace(source, name=as_sent(source.name)))
-        except ScanError as error:
-            raise type(error)(as_sent(str(error))) from None
+        def one(source: ScanSource) -> Received:
+            scan = read_scan(replace(source, name=as_sent(source.name)))
+            return Received(preprocess(scan), grey_of(scan) if order.wishes.explain else None)
+
+        def every() -> list[Received | Refusal]:
+            found = find_scans(_saved(order.files, scratch), scratch, preprocess.sequences)
+            if not order.many:
+                return [one(only_scan(found, _plain_name(order.files[0][0])))]
+            if len(found.sources) > MAX_SCANS:
+                raise LimitError(f"A request may hold {MAX_SCANS} scans. Send them in parts.")
+            results: list[Received | Refusal] = [Refusal(422, why, n) for n, why in found.problems]
+            size = 0
+            for source in found.sources:
+                if size > MAX_PREPARED_BYTES:
+                    raise LimitError("The scans are too large for one request. Send them in parts.")
+                results.append(result := or_refusal(partial(one, source), source.name))
+                if isinstance(result, Received):
+                    # Each member's answer is several times the size of what it saw.
+                    size += 8 * sum(image.nbytes for image in result.prepared.images.values())
+            return results
+
+        def tidied(result: Refusal) -> Refusal:
+            return Refusal(result.status, as_sent(result.cause), as_sent(result.input))
+
+        results = or_refusal(every)
+        if isinstance(results, Refusal):
+            return tidied(results)
+        return [tidied(one) if isinstance(one, Refusal) else one for one in results]
+
+
+def _saved(files: Sequence[Upload], folder: Path) -> list[Path]:
+    paths: dict[Path, None] = {}
+    for name, content in files:
+        path = folder / _plain_name(name)
+        while path in paths:
+            path = path.with_name(f"{len(paths)}-{_plain_name(path.name)}")
+        path.write_bytes(content)
+        paths[path] = None
+    return list(paths)
 
 
 def _plain_name(name: str) -> str:

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from tumorboard.datasets.audit import Audit
     from tumorboard.datasets.case import Case
 
+_BINS = 10
 _HEALTHY = re.compile(r"^(0|no|none|neg|(no|non)[\W_]*tumou?r.*|_?(normal|healthy|negative).*)$")
 
 
@@ -25,9 +26,11 @@ class Classification(Task):
     headline = "accuracy"
     further_scores = (
         *("balanced_accuracy", "top_3_accuracy", "accuracy_pooled_by_patient", "kappa"),
-        *("macro_f1", "sensitivity", "specificity"),
+        *("macro_f1", "sensitivity", "specificity", "calibration_error"),
     )
     search_losses = ("log_loss", "brier", "error")
+    tolerance = 0.002
+    most_disagreement = 0.5
     needs = "class labels, with at least two classes"
 
     name: Literal["classify"] = "classify"
@@ -59,12 +62,6 @@ class Classification(Task):
     def to_scan(self, values: np.ndarray, placement: Placement) -> np.ndarray:
         return values
 
-    def default_models(self, dimensions: int) -> list[dict[str, Any]]:
-        if dimensions == 3:
-            return [{"model": "monai/ResNet"}, {"model": "timm/mobilenetv2_100"}]
-        names = ["efficientnet_b0", "mobilenetv2_100", "resnet18", "mobilenetv3_large_100"]
-        return [{"model": f"timm/{name}"} for name in names]
-
     def sampling_weights(self, amounts: np.ndarray) -> np.ndarray:
         # Halfway to balanced: rare classes are seen more, and priors are not thrown away.
         return amounts @ amounts.sum(0).clip(1) ** -0.5
@@ -85,8 +82,41 @@ class Classification(Task):
         slices = [[*scan.probabilities.values()] for scan in scans if scan.probabilities]
         return self._named(self._pooled(np.array(slices)))
 
-    def tally(self, probabilities: np.ndarray, truth: np.ndarray) -> np.ndarray:
+    def tally(
+        self, probabilities: np.ndarray, truth: np.ndarray, grid: Grid | None = None
+    ) -> np.ndarray:
         return np.stack([probabilities, truth])
+
+    def shares(self, tallies: np.ndarray, patients: np.ndarray) -> np.ndarray:
+        numbers = np.unique(patients, return_inverse=True)[1]
+        right = tallies[np.arange(len(tallies)), 1, tallies[:, 0].argmax(1)]
+        return np.stack([np.bincount(numbers, right), np.bincount(numbers)])[..., None]
+
+    def error(self, tally: np.ndarray) -> float:
+        probabilities, truth = tally
+        return float(2 - truth[probabilities.argmax()] - probabilities @ truth)
+
+    def calibrated(self, probabilities: np.ndarray, slope: float, offset: float) -> np.ndarray:
+        powers = (probabilities.clip(1e-7) / probabilities.max(0)) ** slope
+        return powers / powers.sum(0)
+
+    def hedged(self, probabilities: np.ndarray, share: float) -> np.ndarray:
+        return (1 - share) * probabilities + share / len(probabilities)
+
+    def doubt(self, probabilities: np.ndarray) -> float:
+        entropy = -probabilities @ np.log(probabilities.clip(1e-12))
+        return float(entropy / np.log(len(probabilities)))
+
+    def difference(self, one: np.ndarray, other: np.ndarray) -> float:
+        return float(np.abs(one - other).sum() / 2)
+
+    def summary(self, amounts: np.ndarray) -> str:
+        return self.classes[amounts.argmax()] if amounts.any() else "another class"
+
+    def notes(self) -> list[str]:
+        if self._healthy.any():
+            return []
+        return ["This model has no healthy class, so it cannot answer 'healthy'."]
 
     def scores(self, tallies: np.ndarray, patients: np.ndarray) -> Scores:
         probabilities, truth = tallies[:, 0], tallies[:, 1].astype(bool)
@@ -113,6 +143,7 @@ class Classification(Task):
             "macro_f1": _mean(2 * hits[involved] / (said.sum(0) + truth.sum(0))[involved]),
             "sensitivity": _mean(flagged[sick]) if self._healthy.any() else None,
             "specificity": _mean(~flagged[~sick]),
+            "calibration_error": _calibration_error(probabilities.max(1), right),
             "recall": dict(zip(compress(self.classes, present), recall.tolist(), strict=True)),
             "cases_of_unknown_classes": int((~truth.any(1)).sum()),
         }
@@ -131,6 +162,18 @@ class Classification(Task):
         # Most slices of a sick patient look healthy, and must not outvote those with a finding.
         with_finding = ~self._healthy[slices.argmax(1)]
         return (slices[with_finding] if with_finding.any() else slices).mean(0)
+
+
+def reliability(confidence: np.ndarray, right: np.ndarray) -> np.ndarray:
+    """(3, bins): the cases, their mean confidence and their accuracy, in each bin with any."""
+    bins = np.minimum((confidence * _BINS).astype(int), _BINS - 1)
+    cases, *sums = (np.bincount(bins, values) for values in (None, confidence, right))
+    return np.stack([cases[cases > 0], *(one[cases > 0] / cases[cases > 0] for one in sums)])
+
+
+def _calibration_error(confidence: np.ndarray, right: np.ndarray) -> float:
+    cases, claimed, observed = reliability(confidence, right)
+    return float(np.average(np.abs(claimed - observed), weights=cases))
 
 
 def _mean(values: np.ndarray) -> float | None:

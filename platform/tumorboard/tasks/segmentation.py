@@ -1,6 +1,7 @@
 """A mask for each scan. Each region has its own probability, so regions may nest."""
 
 from collections.abc import Sequence
+from itertools import compress
 from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
@@ -10,6 +11,7 @@ from tumorboard.errors import TumorboardError
 from tumorboard.preprocess.preprocessing import Placement
 from tumorboard.scans import Lesions, measure_lesions, read_mask
 from tumorboard.scans.scan import Grid, Scan
+from tumorboard.tasks.shapes import hausdorff_95, without_small_parts
 from tumorboard.tasks.task import Findings, Scores, Task
 
 if TYPE_CHECKING:
@@ -18,18 +20,27 @@ if TYPE_CHECKING:
     from tumorboard.datasets.audit import Audit
     from tumorboard.datasets.case import Case
 
+_NEGLIGIBLE = 0.02
 _IOU_THRESHOLDS = (0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9)
 
 
 class Segmentation(Task):
     dense = True
     headline = "dice_per_patient"
-    further_scores = ("dice_per_case", "iou_over_half", "iou_over_half_without_empty")
+    further_scores = (
+        *("dice_per_case", "iou_per_patient", "hd95_per_patient"),
+        *("iou_over_half", "iou_over_half_without_empty"),
+    )
     search_losses = ("brier",)
+    tolerance = 0.003
+    most_disagreement = 0.5
     needs = "masks"
 
     name: Literal["segment"] = "segment"
     scheme: MaskScheme
+    threshold: float = 0.5
+    least_share: float = 0.0
+    """Parts of a mask that are smaller than this share of its largest part are removed."""
 
     @classmethod
     def learnable(cls, audit: "Audit", training: Sequence["Case"]) -> Self | None:
@@ -60,17 +71,6 @@ class Segmentation(Task):
     def to_scan(self, values: np.ndarray, placement: Placement) -> np.ndarray:
         return placement.undo(values)
 
-    def default_models(self, dimensions: int) -> list[dict[str, Any]]:
-        if dimensions == 3:
-            return [
-                {"model": "monai/UNet"},
-                {"model": "monai/DynUNet"},
-                {"model": "smp/Unet", "encoder": "tu-mobilenetv2_100"},
-                {"model": "monai/SegResNet"},
-            ]
-        encoders = ["mobilenetv2_100", "resnet18", "efficientnet_b0", "mobilenetv3_large_100"]
-        return [{"model": "smp/Unet", "encoder": f"tu-{encoder}"} for encoder in encoders]
-
     def sampling_weights(self, amounts: np.ndarray) -> np.ndarray:
         """Scans with a lesion make up at least two thirds of those drawn."""
         has_lesion = amounts.any(1)
@@ -80,12 +80,13 @@ class Segmentation(Task):
     def loss(self, logits: "torch.Tensor", targets: "torch.Tensor") -> "torch.Tensor":
         from torch.nn.functional import binary_cross_entropy_with_logits
 
-        # Dice over the whole batch stays defined when a scan has no lesion.
-        axes = (0, *range(2, logits.ndim))
-        probabilities = logits.sigmoid()
-        overlap, total = (probabilities * targets).sum(axes), (probabilities + targets).sum(axes)
-        dice = (2 * overlap + 1) / (total + 1)
-        return binary_cross_entropy_with_logits(logits, targets) + 1 - dice.mean()
+        probabilities, axes = logits.sigmoid(), tuple(range(2, logits.ndim))
+        overlap, marked = 2 * (probabilities * targets).sum(axes), targets.sum(axes)
+        total, present = probabilities.sum(axes) + marked, marked > 0
+        # Dice over the batch punishes false lesions; by scan, it makes small lesions count.
+        of_batch = ((overlap.sum(0) + 1) / (total.sum(0) + 1)).mean()
+        by_scan = ((overlap + 1) / (total + 1) * present).sum() / present.sum().clamp_min(1)
+        return binary_cross_entropy_with_logits(logits, targets) + 1 - (of_batch + by_scan) / 2
 
     def activate(self, logits: np.ndarray) -> np.ndarray:
         return 0.5 + 0.5 * np.tanh(0.5 * logits)
@@ -95,6 +96,7 @@ class Segmentation(Task):
         regions = _regions_of(mask, [*self.scheme.regions.values()])
         return {
             "mask": mask,
+            "region_probabilities": probabilities,
             "mask_labels": self.scheme.labels,
             "lesions": {
                 name: measure_lesions(region, grid).model_dump()
@@ -105,21 +107,73 @@ class Segmentation(Task):
     def pool(self, scans: Sequence[Findings]) -> dict[str, Any]:
         return {}
 
-    def tally(self, probabilities: np.ndarray, truth: np.ndarray) -> np.ndarray:
-        """For each region: the voxels in both masks, in the predicted one and in the true one."""
+    def tally(
+        self, probabilities: np.ndarray, truth: np.ndarray, grid: Grid | None = None
+    ) -> np.ndarray:
+        """For each region: the voxels in both masks, in the predicted and in the true; and HD95."""
         predicted = _regions_of(self._decode(probabilities), [*self.scheme.regions.values()])
         return np.array(
             [
-                [np.count_nonzero(voxels) for voxels in (found & real, found, real)]
+                [
+                    *(np.count_nonzero(voxels) for voxels in (found & real, found, real)),
+                    hausdorff_95(found, real, grid.spacing) if grid else np.nan,
+                ]
                 for found, real in zip(predicted, truth, strict=True)
             ]
         )
 
+    def shares(self, tallies: np.ndarray, patients: np.ndarray) -> np.ndarray:
+        both, found, real = np.moveaxis(_summed(tallies[..., :3], patients), -1, 0)
+        return np.stack([2 * both / (found + real).clip(1), found + real > 0])
+
+    def by_patient(self, tallies: np.ndarray, patients: np.ndarray) -> dict[str, np.ndarray]:
+        """(patients, regions) arrays, NaN where there is nothing to measure."""
+        both, found, real = np.moveaxis(_summed(tallies[..., :3], patients), -1, 0)
+        distances = tallies[..., 3]
+        with np.errstate(invalid="ignore"):
+            return {
+                "Dice": 2 * both / (found + real),
+                "IoU": both / (found + real - both),
+                "HD95": _summed(np.nan_to_num(distances), patients)
+                / _summed(np.isfinite(distances), patients),
+            }
+
+    def error(self, tally: np.ndarray) -> float:
+        return float((tally[:, 1] + tally[:, 2] - 2 * tally[:, 0]).sum())
+
+    def calibrated(self, probabilities: np.ndarray, slope: float, offset: float) -> np.ndarray:
+        chances = probabilities.clip(1e-6, 1 - 1e-6)
+        return self.activate(slope * np.log(chances / (1 - chances)) + offset)
+
+    def hedged(self, probabilities: np.ndarray, share: float) -> np.ndarray:
+        return probabilities
+
+    def doubt(self, probabilities: np.ndarray) -> float:
+        """About the share of the lesion that the model expects to have got wrong."""
+        likely = probabilities[probabilities > _NEGLIGIBLE]
+        return float(np.minimum(likely, 1 - likely).sum() / (likely.sum() + _speck(probabilities)))
+
+    def difference(self, one: np.ndarray, other: np.ndarray) -> float:
+        differing = np.count_nonzero((one > self.threshold) ^ (other > self.threshold))
+        marked = np.count_nonzero(one > self.threshold) + np.count_nonzero(other > self.threshold)
+        return float(differing / (marked + _speck(one)))
+
+    def summary(self, amounts: np.ndarray) -> str:
+        return ", ".join(compress(self.outputs, amounts > 0)) or "nothing marked"
+
+    def decodings(self) -> list[Self]:
+        return [
+            self.model_copy(update={"threshold": threshold, "least_share": share})
+            for share in (0.0, 0.1)
+            for threshold in (0.5, 0.35, 0.65, 0.2, 0.1)
+        ]
+
     def scores(self, tallies: np.ndarray, patients: np.ndarray) -> Scores:
-        _, patient_of_case = np.unique(patients, return_inverse=True)
-        by_patient = np.zeros((patient_of_case.max() + 1, *tallies.shape[1:]), np.int64)
-        np.add.at(by_patient, patient_of_case, tallies)
-        by_region = _mean_dice(by_patient)
+        measured = {
+            name: [_mean(column[np.isfinite(column)].tolist()) for column in values.T]
+            for name, values in self.by_patient(tallies, patients).items()
+        }
+        by_region, tallies = measured["Dice"], tallies[..., :3]
         found, real = tallies[:, :, 1].any(1), tallies[:, :, 2].any(1)
         both, either = (
             tallies[:, :, 0].sum(1),
@@ -133,6 +187,8 @@ class Segmentation(Task):
         return {
             "dice_per_patient": _mean(by_region),
             "dice_per_case": _mean(_mean_dice(tallies)),
+            "iou_per_patient": _mean(measured["IoU"]),
+            "hd95_per_patient": _mean(measured["HD95"]),
             "dice_per_patient_by_region": dict(zip(self.outputs, by_region, strict=True)),
             "iou_over_half": above["0.5"],
             "iou_over_half_without_empty": above_with_lesion["0.5"],
@@ -150,13 +206,13 @@ class Segmentation(Task):
             for outer, inner, chance in zip(
                 regions, [*regions[1:], set()], probabilities, strict=True
             ):
-                mask[chance > 0.5] = min(outer - inner)
+                mask[chance > self.threshold] = min(outer - inner)
         else:
             # Summed, so that no gap opens where two labels meet and share the probability.
-            inside = probabilities.sum(0) > 0.5
+            inside = probabilities.sum(0) > self.threshold
             values = np.array([min(region) for region in regions], np.uint8)
             mask[inside] = values[probabilities[:, inside].argmax(0)]
-        return mask
+        return without_small_parts(mask, self.least_share) if self.least_share else mask
 
     def _values_in(self, scheme: MaskScheme) -> list[tuple[int, ...]]:
         """The label values that make up each of this task's regions in a data set's scheme."""
@@ -176,6 +232,18 @@ class Segmentation(Task):
 
 def _regions_of(labels: np.ndarray, regions: Sequence[tuple[int, ...]]) -> np.ndarray:
     return np.stack([np.logical_or.reduce([labels == v for v in values]) for values in regions])
+
+
+def _speck(probabilities: np.ndarray) -> float:
+    """A size below which a region counts as next to nothing."""
+    return 1e-3 * probabilities[0].size
+
+
+def _summed(values: np.ndarray, patients: np.ndarray) -> np.ndarray:
+    numbers = np.unique(patients, return_inverse=True)[1]
+    totals = np.zeros((numbers.max() + 1, *values.shape[1:]))
+    np.add.at(totals, numbers, values)
+    return totals
 
 
 def _mean_dice(tallies: np.ndarray) -> list[float | None]:

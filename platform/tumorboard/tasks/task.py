@@ -32,6 +32,8 @@ class Findings:
     mask_labels: dict[int, str] | None = None
     lesions: dict[str, dict[str, Any]] = field(default_factory=dict)
     """Count, size and longest diameter for each region of the mask."""
+    region_probabilities: np.ndarray | None = None
+    """(regions, *grid), before calibration."""
 
 
 class Task(Record):
@@ -43,6 +45,10 @@ class Task(Record):
     """The other scores that are single numbers, and so can be columns."""
     search_losses: ClassVar[tuple[str, ...]]
     """The losses that the weight search may use, the default first."""
+    tolerance: ClassVar[float]
+    """How much of the headline score may be given up for speed."""
+    most_disagreement: ClassVar[float]
+    """Members whose `difference` is above this send a scan to review."""
     needs: ClassVar[str]
     """What the data must have, for error messages."""
     name: str
@@ -76,10 +82,6 @@ class Task(Record):
     def to_scan(self, values: np.ndarray, placement: Placement) -> np.ndarray: ...
 
     @abstractmethod
-    def default_models(self, dimensions: int) -> list[dict[str, Any]]:
-        """Members in the job file's form, those that repay a small budget first."""
-
-    @abstractmethod
     def sampling_weights(self, amounts: np.ndarray) -> np.ndarray:
         """How often to draw each case, given (cases, outputs) sums of the truth."""
 
@@ -98,8 +100,45 @@ class Task(Record):
         """This task's fields of one answer for several scans of one patient or study."""
 
     @abstractmethod
-    def tally(self, probabilities: np.ndarray, truth: np.ndarray) -> np.ndarray:
-        """The few numbers from one case that `scores` needs."""
+    def tally(
+        self, probabilities: np.ndarray, truth: np.ndarray, grid: Grid | None = None
+    ) -> np.ndarray:
+        """The few numbers from one case that `scores` needs. Distances need the grid."""
 
     @abstractmethod
     def scores(self, tallies: np.ndarray, patients: np.ndarray) -> Scores: ...
+
+    @abstractmethod
+    def shares(self, tallies: np.ndarray, patients: np.ndarray) -> np.ndarray:
+        """(2, patients, parts): the headline score's numerators and denominators."""
+
+    @abstractmethod
+    def error(self, tally: np.ndarray) -> float:
+        """How wrong one case is, for ranking cases and members."""
+
+    @abstractmethod
+    def calibrated(self, probabilities: np.ndarray, slope: float, offset: float) -> np.ndarray: ...
+
+    @abstractmethod
+    def hedged(self, probabilities: np.ndarray, share: float) -> np.ndarray:
+        """With this share of any confident claim withdrawn."""
+
+    @abstractmethod
+    def doubt(self, probabilities: np.ndarray) -> float:
+        """From 0 for a sure answer to 1."""
+
+    @abstractmethod
+    def difference(self, one: np.ndarray, other: np.ndarray) -> float:
+        """From 0 for equal answers to 1."""
+
+    @abstractmethod
+    def summary(self, amounts: np.ndarray) -> str:
+        """A case's truth in a few words, from its sum in each output."""
+
+    def decodings(self) -> list[Self]:
+        """This task with each way of turning probabilities into an answer, the plainest first."""
+        return [self]
+
+    def notes(self) -> list[str]:
+        """What a user should know about every answer."""
+        return []

@@ -5,6 +5,7 @@ import math
 import torch
 from torch.nn import functional
 
+from tumorboard.scans.orientation import left_right_axis
 from tumorboard.training.options import Augmentation
 
 
@@ -40,8 +41,9 @@ def augment(
     )
     moving[:warped] = functional.grid_sample(moving[:warped], grid, align_corners=False)
     if amounts.flip:
-        mirrored = (within(1) > 0).to(images.device)
-        moving[mirrored] = moving[mirrored].flip(2 + left_right_axis(dimensions))
+        # Not by indexing with the choice, which would make a GPU wait.
+        mirrored = (within(1, *[1] * (1 + dimensions)) > 0).to(images.device)
+        moving = torch.where(mirrored, moving.flip(2 + left_right_axis(dimensions)), moving)
 
     if amounts.diffusion:
         smoothed = (within(1).abs() < amounts.diffusion).to(images.device)
@@ -66,8 +68,3 @@ def diffuse(images: torch.Tensor, steps: int = 5, edge: float = 0.25) -> torch.T
             change.narrow(axis, 1, flow.shape[axis]).sub_(flow)
         images = images + change
     return images
-
-
-def left_right_axis(dimensions: int) -> int:
-    """A picture's columns, and a canonical volume's first axis."""
-    return 1 if dimensions == 2 else 0

@@ -18,7 +18,8 @@ _TOLERANCE = 2e-3
 def export_member(name: str, network: nn.Module, examples: np.ndarray, folder: Path) -> float:
     """Returns the largest gap between ONNX and PyTorch, relative to the size of the logits.
 
-    The trace uses one example and the check uses all, which shows that any batch size works.
+    The network is left on the CPU. The trace uses one example and the check uses all, which shows
+    that any batch size works.
     """
     folder.mkdir(parents=True, exist_ok=True)
     network = network.cpu().eval()

@@ -1,27 +1,42 @@
 """The one training loop, for every member, task and device."""
 
-import copy
 import math
+import statistics
 import time
-from collections.abc import Callable, Iterator
-from contextlib import suppress
+from collections import deque
+from collections.abc import Callable
+from dataclasses import asdict, dataclass
+from typing import Any
 
-import numpy as np
 import torch
 from torch import nn
 
 from tumorboard.errors import TumorboardError
 from tumorboard.members.fitted import Fitted
-from tumorboard.members.spec import Precision
-from tumorboard.training.augment import augment
-from tumorboard.training.examples import TARGET_SCALE, draw_batches
+from tumorboard.training.learner import Learner, Tensors, fastest_precision, place, prefixed, under
 from tumorboard.training.lesson import Lesson, Outcome
-from tumorboard.training.precision import forward
 from tumorboard.training.schedule import Schedule
+from tumorboard.training.team import Team
+from tumorboard.training.workspace import Checkpoints, Saved
 
-Batch = tuple[torch.Tensor, torch.Tensor]
-_SECONDS_WORTH_TIMING = 45
 _VOXELS_TO_FIT_ON = 4_000_000
+_LAST_FIT_RATE = 0.45
+# Held-out cases come late, so they are drawn more often to catch up.
+_LAST_FIT_DRAWS = 2
+_CURVE_POINTS = 25
+_CHECKED_BATCHES = 3
+
+
+class DivergedError(TumorboardError):
+    """The loss is no longer a number."""
+
+
+@dataclass(frozen=True)
+class Progress:
+    done: float
+    step: int
+    loss: float
+    validation_loss: float | None = None
 
 
 def train_network(
@@ -29,119 +44,126 @@ def train_network(
     lesson: Lesson,
     device: torch.device,
     seconds: float | None = None,
-    on_step: Callable[[float, float], None] = lambda progress, loss: None,
-) -> Outcome:
-    """Train in place. `on_step` gets the share of the work done and the recent loss."""
+    on_progress: Callable[[Progress], None] = lambda progress: None,
+    checkpoints: Checkpoints | None = None,
+) -> tuple[Outcome, Tensors | None]:
+    """Train in place. After a last fit, also returns the weights that had seen no held-out case."""
     started = time.monotonic()
     for part in network.modules():
         if isinstance(part, Fitted):
             _fit(part, lesson)
-            return Outcome(1, "float32", False, time.monotonic() - started, 0.0, "cpu")
-    _place(network, device)
-    precision = lesson.precision or _fastest_precision(network, lesson, device, seconds)
-    torch.manual_seed(lesson.seed)
-    optimiser = _optimiser(network)
-    seconds_left = None if seconds is None else seconds - (time.monotonic() - started)
-    schedule = Schedule(lesson.steps, lesson.most_steps, seconds_left)
-    recent_loss = torch.zeros((), device=device)
-    reported = 0.0
-    for share, batch in zip(schedule, _batches(lesson, device), strict=False):
-        for group in optimiser.param_groups:
-            group["lr"] = lesson.learning_rate * share
-        loss = _backward(network, lesson, batch, precision)
-        nn.utils.clip_grad_norm_(network.parameters(), 2.0, foreach=True)
-        optimiser.step()
-        recent_loss.lerp_(loss, max(0.05, 1 / schedule.steps_done))
+            return Outcome(1, "float32", False, time.monotonic() - started, 0, "cpu", 2, 1), None
+    team = Team()
+    saved = team.agree(checkpoints.load() if checkpoints and team.leads else None)
+    notes: dict[str, Any] = saved.notes if saved else {}
+    if seconds is not None and notes.get("seconds_left") is not None:
+        seconds = min(seconds, notes["seconds_left"])
+    deadline = None if seconds is None else started + seconds
+    place(network, device)
+    precision = lesson.precision or notes.get("precision")
+    precision = team.agree(precision or fastest_precision(network, lesson, device, seconds))
+    learner = Learner(network, lesson, device, precision, team, seconds)
+    feed, late_feed = lesson.feed(device), None
+    checked = []
+    if lesson.held_out and team.leads:
+        held_out = lesson.feed(training=0, held_out=1)
+        batches = (held_out.batch(number, lesson.batch_size) for number in range(_CHECKED_BATCHES))
+        checked = [{name: one.to(device) for name, one in batch.items()} for batch in batches]
+
+    schedule = Schedule(lesson.steps, lesson.most_steps, deadline and deadline - time.monotonic())
+    witness: Tensors = {}
+    if saved:
+        learner.restore(saved.tensors)
+        schedule.restore(notes["schedule"])
+        witness = {name: one.to(device) for name, one in under("witness", saved.tensors).items()}
+    step = resumed_at = schedule.steps_done
+    curve = [tuple(point) for point in notes.get("curve", ())]
+    averaged, reported, charted = notes.get("averaged", 0), 0.0, 0.0
+    recent_loss = torch.tensor(notes.get("loss", 0.0), device=device)
+    paces: deque[float] = deque(maxlen=200)
+    rates, own_part = iter(schedule), slice(team.rank, None, team.size)
+    size = max(lesson.batch_size, 2 * team.size)
+
+    while True:
+        began = time.monotonic()
+        rate, falling = team.agree((next(rates, None), schedule.falling))
+        if rate is None:
+            break
+        if lesson.last_fit and falling and rate <= _LAST_FIT_RATE and averaged:
+            late_feed = late_feed or lesson.feed(device, held_out=_LAST_FIT_DRAWS)
+        loss = learner.step((late_feed or feed).batch(step, size, own_part), step, rate)
+        step += 1
+        recent_loss.lerp_(loss, max(0.05, 1 / step))
+        if lesson.last_fit and falling and not late_feed:
+            averaged += 1
+            _average_into(witness, network, averaged)
+        paces.append(time.monotonic() - began)
+
         # Reading the loss makes a GPU wait, so it is done once a second.
-        if time.monotonic() - reported > 1:
-            reported = time.monotonic()
-            on_step(schedule.progress, _finite(recent_loss, lesson))
+        if not team.agree(time.monotonic() - reported > 1):
+            continue
+        reported, now_loss, validation_loss = time.monotonic(), _finite(recent_loss, lesson), None
+        if schedule.progress >= charted + 1 / _CURVE_POINTS or not curve:
+            charted = schedule.progress
+            validation_loss = learner.check(checked) if checked and not late_feed else None
+            validation_loss = validation_loss if math.isfinite(validation_loss or 0) else None
+            curve.append((step, now_loss, validation_loss))
+        on_progress(Progress(schedule.progress, step, now_loss, validation_loss))
+        if checkpoints and team.leads and checkpoints.due():
+            notes = {
+                "schedule": schedule.state(),
+                "seconds_left": deadline and deadline - time.monotonic(),
+                "precision": precision,
+                "curve": curve,
+                "averaged": averaged,
+                "loss": now_loss,
+            }
+            checkpoints.save(Saved(learner.state() | prefixed("witness", witness), notes))
+
     network.zero_grad()
-    return Outcome(
-        steps=schedule.steps_done,
+    outcome = Outcome(
+        steps=step,
         precision=precision,
         hurried=schedule.hurried,
         seconds=time.monotonic() - started,
         loss=_finite(recent_loss, lesson),
         device=device.type,
+        batch_size=lesson.batch_size,
+        learning_rate=lesson.learning_rate,
+        curve=(*curve, (step, recent_loss.item(), None)),
+        pace=statistics.median(paces or [0]),
+        resumed_at=resumed_at,
     )
+    return outcome, witness if late_feed else None
+
+
+def result_of(network: nn.Module, outcome: Outcome, witness: Tensors | None) -> Saved:
+    tensors = prefixed("network", network.state_dict()) | prefixed("witness", witness or {})
+    return Saved(tensors, asdict(outcome))
+
+
+def _average_into(average: Tensors, network: nn.Module, count: int) -> None:
+    """Mostly the later steps. It stands in for the network as it would be with its rate at zero."""
+    if count % 4 == 1:
+        for name, value in network.state_dict().items():
+            if name in average and value.is_floating_point():
+                average[name].lerp_(value, min(1.0, 16 / (count + 12)))
+            else:
+                average[name] = value.clone()
 
 
 def _fit(network: Fitted, lesson: Lesson) -> None:
     if lesson.task.dense:
-        count = max(2, _VOXELS_TO_FIT_ON // math.prod(lesson.window))
-        images, targets = next(
-            draw_batches(lesson.cache, lesson.task, lesson.window, count, lesson.seed)
-        )
+        batch = lesson.feed().batch(0, max(2, _VOXELS_TO_FIT_ON // math.prod(lesson.window)))
+        network.fit(batch["image"].numpy(), batch["target"].numpy(), lesson.seed)
     else:
-        images, targets = lesson.cache.stack("image"), lesson.cache.stack("target")
-    network.fit(images.astype(np.float32), targets / np.float32(TARGET_SCALE), lesson.seed)
-
-
-def _place(network: nn.Module, device: torch.device) -> None:
-    network.to(device).train()
-    for parameter in network.parameters():
-        if parameter.ndim in (4, 5):
-            parameter.data = parameter.data.to(memory_format=_channels_last(parameter))
-
-
-def _channels_last(tensor: torch.Tensor) -> torch.memory_format:
-    return torch.channels_last if tensor.ndim == 4 else torch.channels_last_3d
-
-
-def _optimiser(network: nn.Module) -> torch.optim.Optimizer:
-    learned = [parameter for parameter in network.parameters() if parameter.requires_grad]
-    groups = [
-        {"params": [weight for weight in learned if weight.ndim > 1], "weight_decay": 0.05},
-        {"params": [other for other in learned if other.ndim <= 1], "weight_decay": 0.0},
-    ]
-    return torch.optim.AdamW(groups, betas=(0.9, 0.99), fused=True)
-
-
-def _batches(lesson: Lesson, device: torch.device) -> Iterator[Batch]:
-    random = torch.Generator().manual_seed(lesson.seed)
-    for cached in draw_batches(
-        lesson.cache, lesson.task, lesson.window, lesson.batch_size, lesson.seed
-    ):
-        images, targets = (torch.from_numpy(array).to(device).float() for array in cached)
-        targets /= TARGET_SCALE
-        if lesson.augmentation:
-            images, targets = augment(images, targets, lesson.augmentation, lesson.spacing, random)
-        yield images.to(memory_format=_channels_last(images)), targets
-
-
-def _backward(
-    network: nn.Module, lesson: Lesson, batch: Batch, precision: Precision
-) -> torch.Tensor:
-    images, targets = batch
-    loss = lesson.task.loss(forward(network, images, precision).contiguous(), targets)
-    network.zero_grad()
-    loss.backward()
-    return loss.detach()
-
-
-def _fastest_precision(
-    network: nn.Module, lesson: Lesson, device: torch.device, seconds: float | None
-) -> Precision:
-    """On a CPU with bfloat16 instructions, it doubles some networks' speed and halves others'."""
-    if device.type == "cuda":
-        return "bfloat16" if torch.cuda.is_bf16_supported(False) else "float32"
-    brief = seconds < _SECONDS_WORTH_TIMING if seconds else lesson.steps and lesson.steps < 30
-    if brief or not torch.cpu._is_avx512_bf16_supported():
-        return "float32"
-    trial, batch = copy.deepcopy(network), next(_batches(lesson, device))
-    costs: dict[Precision, float] = {"float32": np.inf, "bfloat16": np.inf}
-    for precision in [*costs] * 2:
-        started = time.process_time()
-        with suppress(RuntimeError):  # an operation that has no bfloat16 form
-            _backward(trial, lesson, batch, precision)
-            costs[precision] = min(costs[precision], time.process_time() - started)
-    return "bfloat16" if costs["bfloat16"] < 0.9 * costs["float32"] else "float32"
+        images, targets = lesson.cache.stack("image"), lesson.cache.stack("target") > 0
+        network.fit(images.astype("float32"), targets.astype("float32"), lesson.seed)
 
 
 def _finite(loss: torch.Tensor, lesson: Lesson) -> float:
     if not loss.isfinite():
-        raise TumorboardError(
+        raise DivergedError(
             f"Member '{lesson.name}' diverged. Give it a learning_rate below "
             f"{lesson.learning_rate:g}."
         )

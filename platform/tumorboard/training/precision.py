@@ -1,6 +1,7 @@
 """Running a network in reduced precision."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 
 import torch
@@ -9,16 +10,18 @@ from torch import nn
 from tumorboard.members.spec import Precision
 
 
-def forward(network: nn.Module, images: torch.Tensor, precision: Precision) -> torch.Tensor:
+@contextmanager
+def reduced(network: nn.Module, device: torch.device, precision: Precision) -> Iterator[None]:
     if precision == "float32":
-        return network(images)
-    on_cpu = images.device.type == "cpu"
+        yield
+        return
+    on_cpu = device.type == "cpu"
     kept_exact = [layer for layer in network.modules() if on_cpu and _slow_in_bfloat16(layer)]
     for layer in kept_exact:
         vars(layer)["forward"] = partial(_in_float32, layer.forward)
     try:
-        with torch.autocast(images.device.type, torch.bfloat16):
-            return network(images).float()
+        with torch.autocast(device.type, getattr(torch, precision)):
+            yield
     finally:
         for layer in kept_exact:
             del layer.forward
@@ -27,7 +30,8 @@ def forward(network: nn.Module, images: torch.Tensor, precision: Precision) -> t
 def _slow_in_bfloat16(layer: nn.Module) -> bool:
     """oneDNN's backward pass for these is several times slower than in float32."""
     depthwise = isinstance(layer, nn.Conv2d) and layer.groups > 1
-    return depthwise and (layer.stride != (1, 1) or layer.kernel_size != (3, 3))
+    learns = depthwise and layer.get_parameter("weight").requires_grad
+    return learns and (layer.stride != (1, 1) or layer.kernel_size != (3, 3))
 
 
 def _in_float32(layer: Callable[[torch.Tensor], torch.Tensor], batch: torch.Tensor) -> torch.Tensor:

@@ -2,7 +2,8 @@
 
 import time
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
 
 _WARM_UP_STEPS = 20
 _HOLD_PARTS = 3
@@ -32,15 +33,23 @@ class Schedule:
         self.steps_done = 0
         self.progress = 0.0
         self.hurried = False
+        self.falling = False
+
+    def state(self) -> dict[str, Any]:
+        names = ("_planned", "steps_done", "hurried")
+        return {name: getattr(self, name) for name in names}
+
+    def restore(self, state: Mapping[str, Any]) -> None:
+        vars(self).update(state)
 
     def __iter__(self) -> Iterator[float]:
         """Each step's share of the full learning rate."""
         recent: deque[float] = deque(maxlen=200)
-        started = self._clock()
+        started, first_step = self._clock(), self.steps_done
         while self.steps_done < self._planned // _HOLD_PARTS:
             now = self._clock()
             # The first steps pay for warming caches, and say little about the rest.
-            if self.steps_done >= 2:
+            if self.steps_done >= first_step + 2:
                 recent.append(now)
             pace = (now - recent[0]) / (len(recent) - 1) if len(recent) > 1 else 0.0
             falling_time = (_HOLD_PARTS - 1) * (self.steps_done + 1) * pace
@@ -55,8 +64,12 @@ class Schedule:
         yield from self._fall()
 
     def _fall(self) -> Iterator[float]:
-        steps, seconds = self._planned - self.steps_done, self._deadline - self._clock()
-        for steps_left in range(steps, 0, -1):
+        self.falling = True
+        steps = self._planned - self._planned // _HOLD_PARTS
+        ahead = self._planned - self.steps_done
+        # After a resume, the time in hand is for only a part of the fall.
+        seconds = (self._deadline - self._clock()) * steps / max(1, ahead)
+        for steps_left in range(ahead, 0, -1):
             share = steps_left / steps
             if seconds != float("inf"):
                 by_clock = max(0, self._deadline - self._clock()) / max(1e-9, _SLACK * seconds)

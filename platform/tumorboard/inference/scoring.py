@@ -1,0 +1,115 @@
+"""Tallying labelled cases under each of a bundle's methods. Testing and `evaluate` both do this."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from tumorboard.bundles.manifest import Panel
+from tumorboard.datasets.audit import Audit
+from tumorboard.datasets.audited import AuditedCase
+from tumorboard.ensemble.fusion import fuse
+from tumorboard.ensemble.router import route
+from tumorboard.errors import ScanError
+from tumorboard.inference.prediction import Failure
+from tumorboard.inference.predictor import Predictor
+from tumorboard.inference.router import Wishes
+from tumorboard.scans import read_scan
+from tumorboard.tasks import Scores, Task
+from tumorboard.workers import ordered_map
+
+ORACLE = "oracle"
+CaseTallies = dict[str, dict[str, np.ndarray]]
+"""By task, then by method."""
+
+
+@dataclass(frozen=True)
+class Scorecard:
+    """One task's results on some cases. The served method comes last."""
+
+    task: Task
+    cases: list[AuditedCase] = field(default_factory=list)
+    rows: list[dict[str, np.ndarray]] = field(default_factory=list)
+
+    @property
+    def methods(self) -> list[str]:
+        return list(self.rows[0])
+
+    @property
+    def patients(self) -> np.ndarray:
+        return np.array([audited.group for audited in self.cases])
+
+    def tallies(self, method: str | None = None) -> np.ndarray:
+        method = method or self.methods[-1]
+        return np.stack([row[method] for row in self.rows])
+
+    def scores(self, method: str | None = None) -> Scores:
+        return self.task.scores(self.tallies(method), self.patients)
+
+    def shares(self, method: str | None = None) -> np.ndarray:
+        return self.task.shares(self.tallies(method), self.patients)
+
+    def only(self, wanted: Callable[[AuditedCase], bool]) -> "Scorecard":
+        kept = [number for number, audited in enumerate(self.cases) if wanted(audited)]
+        return Scorecard(self.task, [self.cases[n] for n in kept], [self.rows[n] for n in kept])
+
+
+def score_cases(
+    predictor: Predictor,
+    audit: Audit,
+    cases: Sequence[AuditedCase],
+    progress: Callable[[int, int], None],
+) -> tuple[list[Scorecard], list[Failure]]:
+    """A card for each of the bundle's tasks, and the cases that could not be scored."""
+
+    def attempt(audited: AuditedCase) -> CaseTallies | Failure:
+        try:
+            return tally_case(predictor, audit, audited)
+        except ScanError as error:
+            return Failure(audited.case.name, str(error))
+
+    cards = {str(panel.task.name): Scorecard(panel.task) for panel in predictor.panels}
+    failures = []
+    results = ordered_map(attempt, cases, predictor.scans_at_once)
+    for done, (audited, result) in enumerate(zip(cases, results, strict=True), 1):
+        if isinstance(result, Failure):
+            failures.append(result)
+        else:
+            for task, row in result.items():
+                cards[task].cases.append(audited)
+                cards[task].rows.append(row)
+        progress(done, len(cases))
+    return list(cards.values()), failures
+
+
+def tally_case(predictor: Predictor, audit: Audit, audited: AuditedCase) -> CaseTallies:
+    """Each network runs once. The served method takes the very path that a request would."""
+    scan = read_scan(audited.case.source)
+    prepared = predictor.preprocess(scan)
+    opinions = {
+        member.name: predictor.members[member.name]([prepared.images[panel.task.name]])[0]
+        for panel in predictor.panels
+        for member in panel.members
+        if not member.inputs
+    }
+    (consultation,) = predictor.consult([(prepared, Wishes())], opinions)
+
+    def of_panel(panel: Panel) -> dict[str, np.ndarray]:
+        task, names = panel.task, [member.name for member in panel.members]
+        truth = task.truth(audited.case, scan, audit)
+        heard = predictor.fusion.heard(panel, prepared.origin, opinions, names)
+        knowledge = predictor.router.knowledge.get(task.name)
+        *rivals, served = predictor.bundle.manifest.results[task.name]
+        row: dict[str, np.ndarray] = {}
+        by_weights: dict[bytes, np.ndarray] = {}
+        for rival in rivals:
+            weights = route(rival.routing, knowledge, prepared.descriptors[task.name])
+            if (key := weights.tobytes()) not in by_weights:
+                answer = predictor.fusion.on_scan(panel, consultation, fuse(heard, weights))
+                by_weights[key] = task.tally(answer, truth)
+            row[rival.method] = by_weights[key]
+        row[ORACLE] = min((row[name] for name in names), key=task.error)
+        answer = predictor.fusion.probabilities(panel, consultation)
+        return row | {served.method: task.tally(answer, truth, scan.grid)}
+
+    return {p.task.name: of_panel(p) for p in predictor.panels if p.task.has_truth(audited.case)}

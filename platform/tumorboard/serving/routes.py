@@ -1,0 +1,175 @@
+"""The HTTP interface."""
+
+import base64
+import hashlib
+import secrets
+import time
+from importlib import metadata
+from typing import Annotated, Any
+
+import jinja2
+from fastapi import FastAPI, Query, Request, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import HTMLResponse, JSONResponse, PlainTextResponse
+from prometheus_client import CONTENT_TYPE_LATEST
+from starlette.exceptions import HTTPException
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from tumorboard.inference.router import Wishes
+from tumorboard.serving import limits, schemas
+from tumorboard.serving.intake import unavailable
+from tumorboard.serving.ledger import Served
+from tumorboard.serving.service import STAGE_DOWN, Service
+
+_PAGES = jinja2.Environment(loader=jinja2.PackageLoader(__package__, "pages"), autoescape=True)
+_OPEN = ("/", "/docs", "/openapi.json", "/healthz")
+_BARE = ("Not Found", "Method Not Allowed")
+_FILES = {"type": "array", "minItems": 1, "items": {"type": "string", "format": "binary"}}
+_FORM = {"type": "object", "required": ["file"], "properties": {"file": _FILES}}
+_MEANINGS = {
+    400: "The body has no field `file`, or a parameter is wrong.",
+    401: "The API key is missing or wrong.",
+    404: "There is no such job, or its result has expired.",
+    413: f"Over {limits.MAX_UPLOAD_BYTES:,} bytes, or past a limit on files or scans.",
+    422: "Not a scan, cut off, or not what the model takes.",
+    503: "The queue is full or a stage is down. Retry-After says when to try again.",
+}
+AllMembers = Annotated[bool, Query(description="Run every member, whatever the router would skip.")]
+Explain = Annotated[bool, Query(description="Add Grad-CAM, uncertainty maps and similar cases.")]
+
+
+def key_digest(key: str) -> bytes:
+    return hashlib.sha256(key.encode(errors="replace")).digest()
+
+
+def _route(model: Any, *statuses: int, upload: bool = False) -> dict[str, Any]:
+    """Bodies are read by the service within its limits, and only described here."""
+    extra: dict[str, Any] = {"security": [{"key": []}, {}]}
+    if upload:
+        statuses += (400, 413, 422)
+        content = {"multipart/form-data": {"schema": _FORM}}
+        extra["requestBody"] = {"required": True, "content": content}
+    problems = {
+        status: {"model": schemas.Problem, "description": _MEANINGS[status]}
+        for status in (*statuses, 401, 503)
+    }
+    return {"response_model": model, "responses": problems, "openapi_extra": extra}
+
+
+def build_app(service: Service, key: bytes | None) -> ASGIApp:
+    """`key` is the digest of the API key."""
+    app = FastAPI(
+        title="Tumorboard",
+        description="For research only. This is not a medical device.",
+        version=metadata.version("tumorboard"),
+        docs_url=None,
+        redoc_url=None,
+    )
+
+    @app.post("/v1/predict", **_route(schemas.Answer, upload=True))
+    async def predict(
+        request: Request, all_members: AllMembers = False, explain: Explain = False
+    ) -> Any:
+        """Answer for one scan. Repeat `file` for its sequences or DICOM slices, or send a zip."""
+        return JSONResponse(await service.predict(request, Wishes(all_members, explain)))
+
+    @app.post("/v1/batch", **_route(schemas.Answers, upload=True))
+    async def batch(
+        request: Request, all_members: AllMembers = False, explain: Explain = False
+    ) -> Any:
+        """Answer for each scan among many files. A bad one stops no other."""
+        return JSONResponse(await service.predict_many(request, Wishes(all_members, explain)))
+
+    @app.post("/v1/jobs", status_code=202, **_route(schemas.JobState, upload=True))
+    async def submit(
+        request: Request, all_members: AllMembers = False, explain: Explain = False
+    ) -> Any:
+        """Start a batch in the background, as suits volumes and DICOM studies."""
+        state = await service.submit(request, Wishes(all_members, explain))
+        return JSONResponse(state, 202, {"Location": f"/v1/jobs/{state['id']}"})
+
+    @app.get("/v1/jobs/{name}", **_route(schemas.JobState, 404, 422))
+    async def job(name: str) -> Any:
+        """A job's progress, and its results once it is done."""
+        if (content := await service.ledger.job(name)) is None:
+            raise HTTPException(404, _MEANINGS[404])
+        return Response(content, media_type="application/json")
+
+    @app.delete("/v1/jobs/{name}", status_code=204, **_route(None, 404, 422))
+    async def delete_job(name: str) -> None:
+        """Delete a job's results before they expire."""
+        if not await service.ledger.delete_job(name):
+            raise HTTPException(404, _MEANINGS[404])
+
+    @app.get("/v1/model", **_route(schemas.ModelInformation))
+    async def model() -> Any:
+        """The version being served: its tasks, members and test scores."""
+        return JSONResponse(service.information)
+
+    @app.get("/metrics", response_class=PlainTextResponse, **_route(None))
+    async def metrics() -> Any:
+        """Prometheus metrics."""
+        await service.send_events()
+        return Response(await service.ledger.metrics(), media_type=CONTENT_TYPE_LATEST)
+
+    @app.get("/healthz", response_model=schemas.Health, responses={503: {"model": schemas.Problem}})
+    async def health() -> Any:
+        """200 once every model is loaded."""
+        return JSONResponse(await service.health())
+
+    @app.get("/", include_in_schema=False)
+    async def page() -> Any:
+        script = _PAGES.get_template("page.js").render()
+        return _html(_PAGES.get_template("page.html").render(script=script), script)
+
+    @app.get("/docs", include_in_schema=False)
+    async def docs() -> Any:
+        return _html(_PAGES.get_template("docs.html").render(api=app.openapi()))
+
+    app.openapi()["components"]["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
+    for kind in (HTTPException, RequestValidationError, *STAGE_DOWN):
+        app.add_exception_handler(kind, _problem)
+    return _Door(app, service, key)
+
+
+def _html(content: str, script: str = "") -> HTMLResponse:
+    allowed = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
+    policy = (
+        f"default-src 'none'; script-src 'sha256-{allowed}'; style-src 'unsafe-inline'; "
+        "img-src data:; connect-src 'self'; frame-ancestors 'none'"
+    )
+    return HTMLResponse(content, headers={"Content-Security-Policy": policy})
+
+
+async def _problem(request: Request, error: Exception) -> JSONResponse:
+    if isinstance(error, RequestValidationError):
+        first = error.errors()[0]
+        error = HTTPException(400, f"`{first['loc'][-1]}`: {first['msg']}.")
+    elif not isinstance(error, HTTPException):
+        error = unavailable("A part of the service is not answering.")
+    cause = f"{error.detail}. /docs lists the routes." if error.detail in _BARE else error.detail
+    return JSONResponse({"cause": cause}, error.status_code, error.headers)
+
+
+class _Door:
+    """Checks the key before any of the body is read, and times the request."""
+
+    def __init__(self, app: ASGIApp, service: Service, key: bytes | None) -> None:
+        self._app, self._service, self._key = app, service, key
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        started, app = time.monotonic(), self._app
+        if self._key and scope["path"] not in _OPEN:
+            sent = Request(scope).headers.get("authorization", "").removeprefix("Bearer ")
+            if not secrets.compare_digest(key_digest(sent), self._key):
+                cause = "Send the API key in the header `Authorization: Bearer KEY`."
+                app = JSONResponse({"cause": cause}, 401, {"WWW-Authenticate": "Bearer"})
+
+        async def noting(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                # The route's pattern, as the path itself may hold a job's id or anything else.
+                route = getattr(scope.get("route"), "path", "other")
+                self._service.note(Served(route, message["status"], time.monotonic() - started))
+            await send(message)
+
+        await app(scope, receive, noting)

@@ -1,0 +1,88 @@
+"""Data on S3, copied to this node's cache so that readers see ordinary files."""
+
+import hashlib
+import json
+import shutil
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+
+from tumorboard.errors import StorageError
+from tumorboard.folders import cache_entry, cache_limit, exclusively, trim_cache
+from tumorboard.storage import Folder, Listed, Place, open_place
+
+_INDEX = "index.json"
+_FILES_AT_A_TIME = 500
+
+
+def entry_name(place: Place) -> str:
+    return hashlib.sha256(str(place).encode()).hexdigest()[:24]
+
+
+def is_safe_name(name: str) -> bool:
+    """Whether a key stays inside the folder that it is copied to."""
+    return not {"", ".", ".."} & set(name.split("/"))
+
+
+def scans_under(place: Place) -> tuple[Place, dict[str, Listed], str]:
+    """The prefix and its files; or, where `place` names one file, the prefix above and its name."""
+    from tumorboard.storage.bucket import Bucket
+
+    assert isinstance(place, Bucket)
+    above, name = place.split()
+    if name and (listed := above.listing(name)):
+        return above, {name: listed}, name
+    files = {key: listed for key, listed in place.files().items() if is_safe_name(key)}
+    if not files:
+        raise StorageError(f"{place}: there is nothing here. Check the path.")
+    return place, files, ""
+
+
+@contextmanager
+def local_data(location: str | Path) -> Iterator[Path]:
+    """A folder, a table or a zip on this disk. Only what has changed is downloaded again."""
+    place = open_place(location)
+    if isinstance(place, Folder):
+        yield place.path
+        return
+    source, files, name = scans_under(place)
+    if name and not name.lower().endswith(".zip"):
+        # A table names the scans beside it.
+        files = {key: listed for key, listed in source.files().items() if is_safe_name(key)}
+    size, limit = sum(listed.size for listed in files.values()), cache_limit()
+    if size > limit:
+        raise StorageError(
+            f"{source}: its {size / 1e9:.3g} GB are past the cache's limit of {limit / 1e9:g} GB. "
+            "Raise TUMORBOARD_CACHE_GB, or give a narrower prefix."
+        )
+    with cache_entry("data", entry_name(place)) as entry:
+        # The last part of the prefix is kept, because layouts take meaning from a folder's name.
+        folder = entry / "files" / str(source).rpartition("/")[2].lstrip(".")
+        with exclusively(entry):
+            _synchronise(source, files, Folder(entry), folder)
+        yield folder / name
+
+
+def _synchronise(source: Place, files: Mapping[str, Listed], entry: Folder, folder: Path) -> None:
+    tags = json.loads(entry.read(_INDEX) or "{}")
+    present = Folder(folder).files()
+    for name in present.keys() - files.keys():
+        (folder / name).unlink()
+    tags = {
+        n: tag for n, tag in tags.items() if n in present and n in files and files[n].tag == tag
+    }
+    wanted = [name for name in files if name not in tags]
+    needed = sum(files[name].size for name in wanted)
+    trim_cache(max(1, cache_limit() - needed))
+    if needed > shutil.disk_usage(entry.path).free:
+        raise StorageError(
+            f"{source}: its copy needs {needed / 1e9:.3g} GB in {entry.path.parent}. Free some "
+            "space, or set TUMORBOARD_HOME to a folder on another disk."
+        )
+    try:
+        for start in range(0, len(wanted), _FILES_AT_A_TIME):
+            names = wanted[start : start + _FILES_AT_A_TIME]
+            source.download({name: folder / name for name in names})
+            tags |= {name: files[name].tag for name in names}
+    finally:
+        entry.write(_INDEX, json.dumps(tags).encode())

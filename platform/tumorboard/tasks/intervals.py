@@ -1,0 +1,37 @@
+"""Confidence intervals by a bootstrap over patients. Input is what `Task.shares` gives."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+_RESAMPLES = 2000
+
+
+class Interval(NamedTuple):
+    value: float
+    low: float
+    high: float
+
+
+def headline(shares: np.ndarray, draws: np.ndarray | None = None) -> np.ndarray:
+    """The score with each patient counted once, or as often as each row of `draws` says."""
+    above, below = shares.sum(1) if draws is None else draws @ shares
+    present = below > 0
+    return (above / np.where(present, below, 1)).sum(-1) / present.sum(-1).clip(1)
+
+
+def resampled(shares: np.ndarray) -> np.ndarray:
+    """The draws depend only on the number of patients, so two methods' results are paired."""
+    patients = shares.shape[1]
+    random = np.random.default_rng(0)
+    even = np.full(patients, 1 / patients)
+    chunks = (random.multinomial(patients, even, 100) for _ in range(_RESAMPLES // 100))
+    return np.concatenate([headline(shares, draws) for draws in chunks])
+
+
+def interval(shares: np.ndarray, baseline: np.ndarray | None = None) -> Interval:
+    """95%, for the score or for its lead over a baseline on the same patients."""
+    value, scores = headline(shares), resampled(shares)
+    if baseline is not None:
+        value, scores = value - headline(baseline), scores - resampled(baseline)
+    return Interval(float(value), *np.quantile(scores, [0.025, 0.975]).tolist())
