@@ -23,12 +23,13 @@ from tumorboard.datasets.audit import audit_data
 from tumorboard.datasets.splits import Split
 from tumorboard.folders import scratch_folder
 from tumorboard.job import load_job
-from tumorboard.pipeline.train import train_on_split
+from tumorboard.pipeline.train import Run
 from tumorboard.preprocess.intensity import normalise_mr
 from tumorboard.preprocess.resample import resize
 from tumorboard.reports.screen import Screen
 from tumorboard.scans import read_scan
 from tumorboard.training.augment import diffuse
+from tumorboard.training.workspace import Workspace
 
 JOBS = Path(__file__).parent.parent / "jobs"
 
@@ -87,9 +88,9 @@ def train_leaking(job):
         held = round(0.15 * len(cases))
         note = "LEAKING: split by image. The 'patients' and 'unseen' below are neither."
         split = Split(cases[2 * held :], cases[held : 2 * held], cases[:held], [], [note])
-        train_on_split(
-            job, audit, split, open_store(job.store), scratch, Screen(), time.monotonic()
-        )
+        store = open_store(job.store)
+        workspace = Workspace.open(store.place)
+        Run(job, audit, split, store, workspace, scratch, Screen(), time.monotonic()).train()
 
 
 def main(data_root, out, *names):

@@ -61,8 +61,8 @@ def _cache() -> str:
 def _weights() -> str:
     if missing := [name for name in ENCODERS if not is_at_hand(name)]:
         raise TumorboardError(
-            f"{', '.join(missing)}: not cached, and huggingface.co does not answer. Run `tumorboard "
-            "doctor` on a machine that reaches it, and copy its HF_HOME folder here."
+            f"{', '.join(missing)}: not cached, and huggingface.co does not answer. Run "
+            "`tumorboard doctor` on a machine that reaches it, and copy its HF_HOME folder here."
         )
     return "The default members' pretrained weights are cached."
 

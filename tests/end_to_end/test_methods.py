@@ -55,9 +55,9 @@ def combined(trained, tmp_path_factory):
 def test_a_sweep_keeps_the_best_setting_and_only_that(combined):
     member = combined.model.panels[0].members[0]
     assert [tried.settings for tried in member.sweep] == [{"steps": 2}, {"steps": 400}]
-    assert member.training["steps"] == 400
+    assert member.training[0]["steps"] == 400
     assert not list(combined.store.glob("*/members/*~*"))
-    as_run = yaml.safe_load((combined.box.only_run() / "job.yaml").read_text())
+    as_run = yaml.safe_load((combined.box.last_run() / "job.yaml").read_text())
     assert (as_run["members"][0]["steps"], as_run["members"][0]["tune"]) == (400, {})
     assert "test kappa" in combined.done.stdout and combined.done.stderr == ""
 

@@ -1,58 +1,116 @@
+"""Each test runs on both forms of the service, unless it is about one."""
+
 import base64
 import http.client
+import re
+import shutil
+import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from types import SimpleNamespace
 
+import cv2
+import numpy as np
 import psutil
 import pytest
 import requests
 
 import tumorboard
-from support.sandbox import Sandbox, assert_listening_on_loopback_only, still_running, wait_for
-from tumorboard.serving.gateway import MAX_UPLOAD_BYTES
+from support.sandbox import (
+    Sandbox,
+    assert_listening_on_loopback_only,
+    copy_as,
+    manifest_of,
+    still_running,
+    wait_for,
+)
+from tumorboard.bundles.store import open_store
+from tumorboard.serving.limits import MAX_REQUESTS, MAX_UPLOAD_BYTES
 
 KEY = {"Authorization": "Bearer open-sesame"}
+FORMS = {"single": [], "graph": ["--replicas", "preprocess=2"]}
 
 
-@pytest.fixture(scope="module")
-def service(trained, tmp_path_factory):
+@pytest.fixture(scope="module", params=FORMS)
+def service(request, trained, tmp_path_factory):
     box = Sandbox(tmp_path_factory.mktemp("service"))
-    command = ("serve", trained.store, "--port", 0, "--replicas", "preprocess=2")
-    with box.started(*command, until=r"Serving at (\S+)\. ", TUMORBOARD_API_KEY="open-sesame") as (
-        process,
-        match,
-    ):
-        family = psutil.Process(process.pid).children(recursive=True)
-        yield SimpleNamespace(url=match[1], box=box, process=process, family=family)
+    store = shutil.copytree(trained.store, box.folder / "store")
+    command = ("serve", store, "--port", 0, *FORMS[request.param])
+    started = box.started(*command, until=r"Serving at (\S+)\. ", TUMORBOARD_API_KEY="open-sesame")
+    with started as (process, match):
+
+        def family():
+            return psutil.Process(process.pid).children(recursive=True)
+
+        scans = sorted((trained.data / "images").iterdir())[::8]
+        yield SimpleNamespace(
+            url=match[1],
+            form=request.param,
+            box=box,
+            store=store,
+            process=process,
+            family=family,
+            scans=scans,
+        )
+        everyone = family()
         process.terminate()
         assert process.wait(60) == 130
         assert process.output().splitlines()[1:] == ["Stopped."]
-        wait_for(lambda: not still_running(family), seconds=10)
+        wait_for(lambda: not still_running(everyone), seconds=10)
 
 
-def post(service, name, content, headers=KEY):
-    url = f"{service.url}/v1/predict"
+def post(service, name, content, route="predict", headers=KEY):
+    url = f"{service.url}/v1/{route}"
     return requests.post(url, files={"file": (name, content)}, headers=headers, timeout=60)
 
 
-def test_each_stage_is_a_deployment_that_scales_by_itself(service, trained):
-    panels = tumorboard.load(trained.store).panels
-    members = sum(weight > 0 for panel in panels for weight in panel.routing.weights)
+def get(service, path):
+    return requests.get(service.url + path, headers=KEY, timeout=60)
+
+
+def replicas(service, stage):
+    titles = ((one, " ".join(one.cmdline())) for one in still_running(service.family()))
+    return [one for one, title in titles if f"ServeReplica:tumorboard:{stage}" in title]
+
+
+def assert_same(reply, expected):
+    assert (reply["label"], reply["needs_review"]) == (expected.label, expected.needs_review)
+    assert reply["probabilities"] == pytest.approx(expected.probabilities, abs=1e-6)
+    assert reply["members"] == pytest.approx(expected.members)
+    assert base64.b64decode(reply["mask"]["base64"]) == expected.mask_files()[".png"]
+
+
+@contextmanager
+def under_load(service):
+    """Yields a growing list of (scan, response)."""
+    responses, stop = [], threading.Event()
+
+    def client(scan):
+        while not stop.is_set():
+            responses.append((scan, post(service, scan.name, scan.read_bytes())))
+
+    with ThreadPoolExecutor(4) as pool:
+        clients = [pool.submit(client, scan) for scan in service.scans[:4]]
+        try:
+            wait_for(lambda: len(responses) > 8)
+            yield responses
+        finally:
+            stop.set()
+    assert [one.exception() for one in clients] == [None] * 4
+
+
+def test_it_has_the_replicas_of_its_form_and_listens_on_loopback_only(service):
     assert requests.get(f"{service.url}/healthz", timeout=30).status_code == 200
-    titles = [" ".join(process.cmdline()) for process in still_running(service.family)]
-    for stage, copies in {"preprocess": 2, "member-": members, "router": 1, "fusion": 1}.items():
-        assert sum(f"ServeReplica:tumorboard:{stage}" in title for title in titles) == copies
-
-
-def test_the_service_and_its_ray_listen_on_loopback_only(service):
-    assert_listening_on_loopback_only(service.family)
+    graph = {"board": 0, "preprocess": 2, "members-0": 1, "router": 1, "fusion": 1}
+    for stage, copies in (graph if service.form == "graph" else {"": 1}).items():
+        assert len(replicas(service, stage)) == copies
+    assert_listening_on_loopback_only(service.family())
 
 
 def test_answers_match_predict_while_bad_files_among_them_are_refused(service, trained):
-    paths = sorted((trained.data / "images").iterdir())[::8]
-    whole = paths[0].read_bytes()
-    uploads = [(path.name, path.read_bytes()) for path in paths]
+    whole = service.scans[0].read_bytes()
+    uploads = [(path.name, path.read_bytes()) for path in service.scans]
     uploads[3:3] = [("notes.txt", b"plain text"), ("half.png", whole[: len(whole) // 2])]
     with ThreadPoolExecutor(len(uploads)) as clients:
         responses = list(clients.map(lambda upload: post(service, *upload), uploads))
@@ -61,12 +119,46 @@ def test_answers_match_predict_while_bad_files_among_them_are_refused(service, t
         assert refused.status_code == 422
         assert refused.json()["cause"].startswith(f"{name}: ")
     model = tumorboard.load(trained.store)
-    for path, response in zip(paths, responses, strict=True):
-        reply, expected = response.json(), model.predict(path)
-        assert (reply["version"], reply["label"]) == (expected.version, expected.label)
-        assert reply["probabilities"] == pytest.approx(expected.probabilities, abs=1e-6)
-        assert reply["members"] == pytest.approx(expected.members)
-        assert base64.b64decode(reply["mask"]["base64"]) == expected.mask_files()[".png"]
+    for path, response in zip(service.scans, responses, strict=True):
+        assert_same(response.json(), model.predict(path))
+    everyone = post(service, "a.png", whole, "predict?all_members=true").json()
+    assert_same(everyone, model.predict(service.scans[0], all_members=True))
+    assert len(everyone["members"]) > min(len(one.json()["members"]) for one in responses)
+
+
+def test_a_batch_and_a_job_answer_each_file_and_a_result_can_be_deleted(service, trained):
+    files = [("file", (path.name, path.read_bytes())) for path in service.scans[:3]]
+    files.append(("file", ("zzz.png", b"")))
+    batch, job = (
+        requests.post(f"{service.url}/v1/{route}", files=files, headers=KEY, timeout=60)
+        for route in ("batch", "jobs")
+    )
+    *good, bad = batch.json()["results"]
+    assert bad["input"] == "zzz.png" and "empty" in bad["cause"]
+    for path, reply in zip(service.scans, good, strict=False):
+        assert_same(reply, tumorboard.load(trained.store).predict(path))
+    assert job.status_code == 202
+    wait_for(lambda: get(service, job.headers["Location"]).json()["progress"] == 1)
+    assert get(service, job.headers["Location"]).json()["results"] == batch.json()["results"]
+    requests.delete(service.url + job.headers["Location"], headers=KEY, timeout=30)
+    assert get(service, job.headers["Location"]).status_code == 404
+
+
+def test_metrics_count_routing_and_unfamiliar_scans(service):
+    def counted(name):
+        lines = re.findall(rf"^tumorboard_{name}\S* (\S+)$", get(service, "/metrics").text, re.M)
+        return sum(map(float, lines))
+
+    names = ("scans_total", "unfamiliar_scans_total", "member_runs_total")
+    before = [counted(name) for name in names]
+    stripes = cv2.imencode(".png", np.tile(np.uint8([0, 255]), (64, 8)))[1].tobytes()
+    replies = [
+        post(service, "a.png", one).json() for one in (stripes, service.scans[0].read_bytes())
+    ]
+    assert [reply["needs_review"] for reply in replies] == [True, False]
+    runs = sum(len(reply["members"]) for reply in replies)
+    assert [counted(name) - was for name, was in zip(names, before, strict=True)] == [2, 1, runs]
+    assert 0 < counted("unfamiliar_share") < 1
 
 
 def test_wrong_requests_get_json_with_a_cause(service):
@@ -75,26 +167,101 @@ def test_wrong_requests_get_json_with_a_cause(service):
     for status, response in [
         (400, requests.post(url, data={"file": "scan.png"}, headers=KEY, timeout=30)),
         (400, requests.post(url, data=b"no parts here", headers=broken, timeout=30)),
+        (400, post(service, "a.png", b"", "predict?explain=perhaps")),
         (401, post(service, "a.png", b"", headers={"Authorization": "Bearer guess"})),
-        (404, requests.get(f"{service.url}/predict", timeout=30)),
-        (405, requests.get(url, timeout=30)),
+        (401, requests.get(f"{service.url}/metrics", timeout=30)),
+        (404, get(service, "/predict")),
+        (405, get(service, "/v1/predict")),
         (422, post(service, "../../empty.png", b"")),
     ]:
         assert response.status_code == status
         assert response.json()["cause"] and "/scratch/" not in response.text
 
 
-def test_an_upload_past_the_limit_is_refused_before_it_is_read(service):
-    connection = http.client.HTTPConnection(service.url.removeprefix("http://"), timeout=30)
-    connection.request("POST", "/v1/predict", b"", KEY | {"Content-Length": MAX_UPLOAD_BYTES + 1})
-    assert connection.getresponse().status == 413
+def test_a_header_cannot_make_the_server_read_a_file_of_its_own(service):
+    (secret := service.box.folder / "secret.raw").write_bytes(bytes(range(256)) * 16)
+    nrrd = (
+        f"NRRD0004\ntype: uchar\ndimension: 2\nsizes: 64 64\nencoding: raw\ndata file: {secret}\n"
+    )
+    mha = f"NDims = 2\nDimSize = 64 64\nElementType = MET_UCHAR\nElementDataFile = {secret}\n"
+    for name, header in (("a.nhdr", nrrd), ("a.mhd", mha)):
+        assert post(service, name, header.encode()).status_code == 422
 
 
-def test_file_names_reach_no_log_and_uploads_are_not_kept(service, trained):
-    scan = next((trained.data / "images").iterdir()).read_bytes()
+def test_a_large_upload_and_a_full_queue_are_refused_at_once(service):
+    def begun(length):
+        connection = http.client.HTTPConnection(service.url.removeprefix("http://"), timeout=30)
+        kind = {"Content-Type": "multipart/form-data; boundary=x", "Content-Length": length}
+        connection.request("POST", "/v1/predict", b"--x", KEY | kind)
+        return closing(connection)
+
+    with begun(MAX_UPLOAD_BYTES + 1) as connection:
+        assert connection.getresponse().status == 413
+    with ExitStack() as unfinished:
+        for _ in range(MAX_REQUESTS + 5):
+            unfinished.enter_context(begun(1000))
+        wait_for(lambda: post(service, "a.png", b"").headers.get("Retry-After"), 20)
+        assert post(service, "a.png", b"").status_code == 503
+    wait_for(lambda: post(service, "a.png", b"").status_code == 422, 40)
+
+
+def test_promotions_under_load_fail_no_request_and_mix_no_versions(service, trained):
+    panels = manifest_of(trained.bundle)["panels"]
+    panels[0]["task"]["classes"] = ["x", "y", "z"]
+    panels[1] |= {"cascade": None, "routing": {"weights": [0, 1]}}
+    copy_as(trained.bundle, "v2", service.store, panels=panels)
+    next(copy_as(trained.bundle, "v3", service.store).glob("members/*/model.onnx")).unlink()
+    store, first = open_store(service.store), trained.bundle.name
+    with under_load(service) as responses:
+        store.promote("v2")
+        wait_for(lambda: responses[-1][1].json().get("version") == "v2", 60)
+        (service.store / "current").write_text("v3")
+        wait_for(lambda: get(service, "/v1/model").json()["refused_version"] == "v3", 60)
+        assert get(service, "/healthz").json()["version"] == "v2"
+        store.promote("v2")
+        store.rollback()
+        wait_for(lambda: responses[-1][1].json().get("version") == first, 60)
+    answers = {
+        (version, scan): tumorboard.load(service.store / version).predict(scan)
+        for version in (first, "v2")
+        for scan in service.scans[:4]
+    }
+    for scan, response in responses:
+        assert response.status_code == 200
+        assert_same(response.json(), answers[response.json()["version"], scan])
+
+
+def test_a_replica_killed_under_load_gives_no_wrong_answer_and_comes_back(service, trained):
+    if service.form == "single":
+        replicas(service, "board")[0].kill()
+        wait_for(lambda: replicas(service, "board") and is_healthy(service), 90)
+        return
+    with under_load(service) as responses:
+        for victim in replicas(service, "members-"):
+            victim.kill()
+        count = len(responses) + 30
+        wait_for(
+            lambda: len(responses) > count and is_healthy(service) and responses[-1][1].ok, 120
+        )
+    model = tumorboard.load(trained.store)
+    answers = {scan: model.predict(scan) for scan in service.scans[:4]}
+    for scan, response in responses:
+        if response.status_code != 503:
+            assert_same(response.json(), answers[scan])
+
+
+def is_healthy(service):
+    try:
+        return get(service, "/healthz").ok
+    except requests.ConnectionError:
+        return False
+
+
+def test_file_names_reach_no_log_and_uploads_are_not_kept(service):
+    scan = service.scans[0].read_bytes()
     assert post(service, "Surname-Secret.png", scan).status_code == 200
     assert post(service, "Surname-Secret.png", scan[:99]).status_code == 422
-    logs = list(Path(service.family[0].environ()["HOME"]).glob("session_latest/logs/**/*.*"))
+    logs = list(Path(service.family()[0].environ()["HOME"]).glob("session_latest/logs/**/*.*"))
     assert any("replica" in log.name for log in logs)
     assert not [log for log in logs if log.is_file() and b"Surname" in log.read_bytes()]
     assert "Surname" not in service.process.output()
@@ -102,9 +269,41 @@ def test_file_names_reach_no_log_and_uploads_are_not_kept(service, trained):
     assert service.box.outside_calls() == ""
 
 
-def test_it_does_not_start_on_a_taken_port_or_in_the_open_without_a_key(service, trained, sandbox):
-    port = service.url.rpartition(":")[2]
-    taken = sandbox.run("serve", trained.store, "--port", port, succeeds=False)
-    assert "Choose another" in taken.stderr
-    exposed = sandbox.run("serve", trained.store, "--host=0.0.0.0", "--port=0", succeeds=False)
-    assert "TUMORBOARD_API_KEY" in exposed.stderr
+@pytest.mark.parametrize("service", ["single"], indirect=True)
+class TestOneForm:
+    def test_schemathesis_finds_no_server_error_and_no_reply_unlike_the_schema(self, service):
+        checks = "not_a_server_error,status_code_conformance,response_schema_conformance"
+        done = service.box.run(
+            *("run", f"{service.url}/openapi.json", "--checks", checks, "--seed=1", "-n", 15),
+            *("--header", f"Authorization: {KEY['Authorization']}", "--phases=coverage,fuzzing"),
+            program="schemathesis",
+        )
+        assert "Tested: 8" in done.stdout
+        assert "POST /v1/predict" in requests.get(f"{service.url}/docs", timeout=30).text
+
+    def test_the_page_shows_an_answer_and_offers_its_mask(self, service, trained, page):
+        scan, expected = service.scans[0], tumorboard.load(trained.store).predict(service.scans[0])
+        page.goto(service.url)
+        page.fill("#key", "open-sesame")
+        page.set_input_files("#files", scan)
+        page.wait_for_selector("#result")
+        assert page.inner_text("#label") == expected.label
+        assert all(name in page.inner_text("#members") for name in expected.members)
+        assert page.locator("#nearest img").count() == 5 and page.is_hidden("#slice")
+        assert page.is_visible("#layer-mask") and page.is_hidden("#layer-grad_cam")
+        page.check("#show-grad_cam")
+        assert page.is_visible("#layer-grad_cam")
+        with page.expect_download() as download:
+            page.click("#download-mask")
+        assert download.value.path().read_bytes() == expected.mask_files()[".png"]
+        hostile = {"name": "<img src=x>.png", "mimeType": "image/png", "buffer": b"text"}
+        page.set_input_files("#files", hostile)
+        assert page.wait_for_selector("#error").inner_text().startswith("<img src=x>.png: ")
+        assert page.is_hidden("#result")
+
+    def test_it_does_not_start_on_a_taken_port_or_in_the_open_without_a_key(self, service, sandbox):
+        port = service.url.rpartition(":")[2]
+        taken = sandbox.run("serve", service.store, "--port", port, succeeds=False)
+        assert "Choose another" in taken.stderr
+        exposed = sandbox.run("serve", service.store, "--host=0.0.0.0", "--port=0", succeeds=False)
+        assert "TUMORBOARD_API_KEY" in exposed.stderr

@@ -1,9 +1,7 @@
-import json
 import os
+import re
 import shutil
 import signal
-import socket
-import tempfile
 
 import numpy as np
 import psutil
@@ -11,19 +9,15 @@ import pytest
 from PIL import Image
 
 from support.sandbox import (
-    QUICK_SEARCH,
     TINY,
     assert_listening_on_loopback_only,
+    manifest_of,
     read_table,
     still_running,
     wait_for,
     write_table,
 )
-from tumorboard.datasets.phantoms import KINDS, write_phantoms
-
-
-def manifest_of(bundle):
-    return json.loads((bundle / "manifest.json").read_text())
+from tumorboard.datasets.phantoms import KINDS
 
 
 def test_both_tasks_are_learned_and_compared_with_the_simple_ensembles(trained):
@@ -50,11 +44,27 @@ def test_no_patient_crosses_the_saved_split(trained):
 
 
 def test_the_store_names_no_patient_and_no_path_and_holds_no_pickle(trained):
-    files = [path for path in trained.bundle.rglob("*") if path.is_file()]
-    assert {path.suffix for path in files} == {".json", ".onnx", ".safetensors", ".hnsw"}
+    files = [path for path in trained.store.rglob("*") if path.is_file()]
+    assert {path.suffix for path in files} == {
+        ".json",
+        ".onnx",
+        ".safetensors",
+        ".hnsw",
+        ".html",
+        "",
+    }
     for path in files:
         for secret in ("phantom-0", "clinic-scans", str(trained.box.folder), "tests/support"):
             assert secret.encode() not in path.read_bytes(), (path, secret)
+
+
+def test_the_private_report_names_patients_and_shows_scans_and_the_bundles_does_neither(trained):
+    private, shared = ((one / "report.html").read_text() for one in (trained.run, trained.bundle))
+    assert "phantom-0" in private and "data:image/jpeg" in private
+    assert "data:image/jpeg" not in shared and "data:image/png" not in shared
+    for shown in ("oracle", "greedy selection", "Shapley", "ROC", "HD95", "Learning curves"):
+        assert shown in shared
+    assert not re.search(r'(src|href)="(?!data:)', shared + private)
 
 
 def test_training_calls_no_outside_host_and_leaves_no_scans_behind(trained):
@@ -84,7 +94,7 @@ def test_with_the_split_fixed_test_labels_change_nothing_that_is_learned(trained
     sandbox.run("train", trained.run / "job.yaml", "--data", data, "--store", "again")
 
     before, after = manifest_of(trained.bundle), manifest_of(*sandbox.folder.glob("again/2*"))
-    assert after["checksums"] == before["checksums"]
+    assert after["checksums"] | {"report.html": ""} == before["checksums"] | {"report.html": ""}
     for old, new in zip(before["panels"], after["panels"], strict=True):
         assert {**old, "members": None} == {**new, "members": None}
     assert after["results"]["classify"][-1]["test"]["accuracy"] < 0.2
@@ -103,15 +113,15 @@ def test_ray_listens_on_loopback_only_and_is_gone_after_ctrl_c(trained, sandbox)
         wait_for(lambda: not still_running(family), seconds=10)
     assert "Traceback" not in process.output()
     assert sandbox.scratch_files() == []
-    assert not list(sandbox.folder.glob("tumorboard-store/*"))
+    assert not list(sandbox.folder.glob("tumorboard-store/[!.]*"))
 
 
-def test_a_member_that_diverges_is_named_and_nothing_is_published(trained, sandbox):
+def test_a_lone_member_that_diverges_is_named_and_nothing_is_published(trained, sandbox):
     member = {"model": TINY, "name": "reckless", "steps": 50, "learning_rate": 1e30}
     job = sandbox.write_job(members=[member], task="classify", preprocess={"size": 32})
     done = sandbox.run("train", job, "--data", trained.data, succeeds=False)
     assert "'reckless' diverged" in done.stderr
-    assert not list(sandbox.folder.glob("tumorboard-store/*"))
+    assert not list(sandbox.folder.glob("tumorboard-store/[!.]*"))
 
 
 @pytest.mark.parametrize(
@@ -128,7 +138,7 @@ def test_a_wrong_name_fails_before_ray_is_needed(sandbox, setting, advice):
     assert advice in done.stderr
 
 
-def test_on_a_cluster_with_gpus_each_worker_is_given_one(trained, sandbox):
+def test_small_members_share_a_gpu(trained, sandbox):
     (sandbox.home / "ray_bootstrap_config.yaml").write_text("{}")
     script = f"""
 import ray, torch, tumorboard
@@ -137,6 +147,8 @@ class Witness(torch.nn.Linear):
     def forward(self, batch):
         if self.training:
             open({str(sandbox.folder)!r} + f"/gpu-{{ray.get_gpu_ids()}}", "w").close()
+            bundles = [one["bundles"][0] for one in ray.util.placement_group_table().values()]
+            assert [one["GPU"] for one in bundles] == [0.5, 0.5]
         return super().forward(batch.flatten(1))
 
 def witness(outputs):
@@ -151,41 +163,5 @@ trained = tumorboard.train(
 assert ray.is_initialized() and trained.scores["classify"]
 """
     done = sandbox.run("-c", script, program="python", RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0")
-    assert "2 members, 1 at a time on a GPU each" in done.stdout
+    assert "2 members on 1 GPU" in done.stdout
     assert [path.name.replace("'", "") for path in sandbox.folder.glob("gpu-*")] == ["gpu-[0]"]
-
-
-def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
-
-
-def test_the_job_file_is_a_command_that_a_ray_head_runs(sandbox, request):
-    shutil.copytree(request.config.rootpath / "jobs", sandbox.folder / "jobs")
-    data = write_phantoms(sandbox.folder / "scans", patients=15, slices=2)
-    (sandbox.home / "ray_bootstrap_config.yaml").write_text("{}")
-    sandbox.environment |= {
-        "RAY_AUTH_TOKEN": os.urandom(32).hex(),
-        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
-        "RAY_USAGE_STATS_ENABLED": "0",
-        "RAY_USAGE_STATS_REPORT_URL": "disabled",
-    }
-    dashboard = free_port()
-    with tempfile.TemporaryDirectory(dir="/tmp") as ray_folder:
-        head = [
-            *("start", "--head", "--block", f"--temp-dir={ray_folder}", f"--port={free_port()}"),
-            *(f"--dashboard-port={dashboard}", f"--dashboard-agent-listen-port={free_port()}"),
-            *(f"--ray-client-server-port={free_port()}", "--min-worker-port=0"),
-            "--max-worker-port=0",
-        ]
-        members = json.dumps([{"model": TINY, "steps": 5}] * 2)
-        with sandbox.started(*head, program="ray", until="--block", PYTHONUNBUFFERED="1"):
-            done = sandbox.run(
-                *("job", "submit", "--", "jobs/train_all.yaml", "--data", data, "--task=classify"),
-                *("--set", f"members={members}", "--set", f"search={json.dumps(QUICK_SEARCH)}"),
-                program="ray",
-                RAY_ADDRESS=f"http://127.0.0.1:{dashboard}",
-            )
-    assert "routed (served)" in done.stdout
-    assert manifest_of(*sandbox.home.glob("tumorboard-store/2*"))["data"]["groups"]["test"] > 0

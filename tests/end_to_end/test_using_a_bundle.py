@@ -1,15 +1,21 @@
 import json
 import shutil
+from itertools import islice
 
 import numpy as np
 import pytest
 from PIL import Image
+from scipy import ndimage
 
 import tumorboard
-from support.sandbox import read_table
+from support.sandbox import copy_as, manifest_of, read_table
+from tumorboard.batch.run import on_this_machine, predict_into
 from tumorboard.bundles.bundle import Bundle
 from tumorboard.bundles.store import open_store
 from tumorboard.datasets.phantoms import draw_phantom, write_phantoms
+from tumorboard.inference.router import Wishes
+from tumorboard.reports.screen import Screen
+from tumorboard.storage import Folder
 
 
 def save_phantom(path, kind="bright", shape=(96, 88), seed=99):
@@ -71,6 +77,73 @@ def test_a_blank_picture_gets_no_answer(trained, tmp_path):
         tumorboard.load(trained.store).predict(tmp_path / "blank.png")
 
 
+def test_noise_and_a_photograph_go_to_review_with_no_confident_class(trained, tmp_path):
+    random, model = np.random.default_rng(0), tumorboard.load(trained.store)
+    rows, columns = np.mgrid[:120, :160]
+    landscape = np.where(rows < 50 + 20 * np.sin(columns / 15), 220 - rows, 60 + columns % 9 * 5)
+    for picture in (random.integers(0, 256, (96, 96)), landscape):
+        Image.fromarray(picture.astype(np.uint8)).save(tmp_path / "other.png")
+        answer = model.predict(tmp_path / "other.png")
+        assert answer.needs_review and "unlike" in answer.review_reasons[0]
+        assert max(answer.probabilities.values()) < 0.6 and answer.uncertainty == 1
+    fresh = write_phantoms(tmp_path / "new", patients=30, slices=2, seed=7) / "images"
+    answers = list(model.predict_many(fresh))
+    assert np.mean([answer.unfamiliar for answer in answers]) <= 0.1
+    assert "cannot answer 'healthy'" in answers[0].notes[0]
+
+
+def test_explanations_lie_on_the_scans_own_grid_and_on_its_lesion(trained, sandbox):
+    truth = save_phantom(sandbox.folder / "scan.png", shape=(133, 147))
+    sandbox.run("predict", trained.store, "scan.png", "--out", "out", "--explain", "--all-members")
+    (row,) = read_table(sandbox.folder / "out/predictions.csv")
+    heat, doubt = (
+        np.asarray(Image.open(sandbox.folder / "out" / row[f"{name}_map"]))
+        for name in ("grad_cam", "uncertainty")
+    )
+    assert heat.shape == doubt.shape == truth.shape and heat.max() > 200
+    edge = ndimage.binary_dilation(truth, iterations=4) ^ ndimage.binary_erosion(
+        truth, iterations=4
+    )
+    assert doubt[edge].mean() > 3 * doubt[~edge].mean()
+
+
+def test_a_stopped_prediction_goes_on_and_redoes_only_what_has_changed(trained, tmp_path):
+    scans = shutil.copytree(trained.data / "images", tmp_path / "scans")
+    bundle, asked = Bundle(trained.bundle), []
+
+    def stopping(bundle, parcels, wishes):
+        yield from islice(on_this_machine(bundle, parcels, wishes), 5)
+        raise KeyboardInterrupt
+
+    def counting(bundle, parcels, wishes):
+        asked.append(len(parcels))
+        return on_this_machine(bundle, parcels, wishes)
+
+    def predict(out, spread):
+        place = Folder(tmp_path / out)
+        return predict_into(bundle, [str(scans)], place, Wishes(), None, Screen(True), spread)
+
+    with pytest.raises(KeyboardInterrupt):
+        predict("out", stopping)
+    save_phantom(scans / "phantom-000-0.png", "dark")
+    resumed, whole = predict("out", counting), predict("whole", counting)
+    assert asked == [8, 12] and resumed[0]["label"] == "dark"
+    assert [row | {"mask": ""} for row in resumed] == [row | {"mask": ""} for row in whole]
+    assert not (tmp_path / "out/.unfinished").exists()
+
+
+def test_evaluate_compares_two_versions_and_writes_a_report(trained, sandbox):
+    panels = manifest_of(trained.bundle)["panels"]
+    panels[0]["task"]["classes"] = ["<b>dark</b>", "ring", "bright"]
+    copy_as(trained.bundle, "muddled", sandbox.folder, panels=panels)
+    arguments = ("--against", trained.store, "--report", "report.html", "--json")
+    report = json.loads(sandbox.run("evaluate", "muddled", trained.data, *arguments).stdout)
+    assert report["comparisons"]["classify"]["lead"][2] < -0.3
+    assert report["comparisons"]["segment"]["lead"] == [0, 0, 0]
+    page = (sandbox.folder / "report.html").read_text()
+    assert ": worse" in page and "&lt;b&gt;dark" in page and "<b>dark" not in page
+
+
 def test_predicting_needs_neither_ray_nor_torch_and_help_needs_no_numpy(trained, sandbox):
     save_phantom(sandbox.folder / "scan.png")
     script = (
@@ -103,16 +176,13 @@ def test_a_damaged_bundle_is_refused_by_name(trained, tmp_path, pattern):
     damaged = next(shutil.copytree(trained.bundle, tmp_path / "copy").glob(pattern))
     damaged.write_bytes(damaged.read_bytes()[:-9])
     with pytest.raises(tumorboard.TumorboardError, match=f"damaged: .*{damaged.name}"):
-        tumorboard.load(tmp_path / "copy")
+        tumorboard.evaluate(tmp_path / "copy", trained.data)
 
 
 def test_versions_are_promoted_and_rolled_back_and_a_damaged_one_is_not(trained, sandbox):
     store = open_store(sandbox.folder / "store")
     for version in ("v1", "v2"):
-        copy = shutil.copytree(trained.bundle, sandbox.folder / version)
-        manifest = Bundle(copy).manifest.model_copy(update={"version": version})
-        (copy / "manifest.json").write_text(manifest.model_dump_json())
-        store.publish(Bundle(copy))
+        store.publish(Bundle(copy_as(trained.bundle, version, sandbox.folder)))
     assert "* v2" in sandbox.run("models", "list", "store").stdout
     sandbox.run("models", "rollback", "store")
     assert tumorboard.load(sandbox.folder / "store").version == "v1"
@@ -120,3 +190,14 @@ def test_versions_are_promoted_and_rolled_back_and_a_damaged_one_is_not(trained,
     next(sandbox.folder.glob("store/v2/members/*/model.onnx")).unlink()
     assert "damaged" in sandbox.run("models", "promote", "store", "v2", succeeds=False).stderr
     assert store.current() == "v1"
+
+
+def test_doctor_says_what_is_wrong_and_checks_the_rest(trained, sandbox):
+    done = sandbox.run(
+        "doctor", "--store", trained.store, succeeds=False, HF_HUB_OFFLINE="1", HF_HOME="empty"
+    )
+    verdicts = {line.split()[1]: line.split()[0] for line in done.stdout.splitlines()}
+    assert verdicts == dict.fromkeys(["devices", "cache", "store", "ray"], "ok") | {
+        "weights": "FAILED"
+    }
+    assert "Cleared" in sandbox.run("cache", "clear").stdout

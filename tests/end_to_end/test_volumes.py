@@ -13,7 +13,7 @@ from PIL import Image
 
 import tumorboard
 from scans.scan_files import reoriented, world_points, write_dicom_series, write_itk, write_nifti
-from support.sandbox import QUICK_SEARCH, TINY, Sandbox, read_table, write_table
+from support.sandbox import QUICK_SEARCH, TINY, Sandbox, read_table, wait_for, write_table
 from tumorboard.bundles.bundle import Bundle
 
 AFFINE = np.array([[1.0, 0, 0, -20], [0, 1.5, 0, 7], [0, 0, 2, 3], [0, 0, 0, 1]])
@@ -95,16 +95,33 @@ def test_a_picture_is_refused_by_a_model_of_volumes(volumes, tmp_path):
         volumes.model.predict(tmp_path / "slice.png")
 
 
-def test_a_dicom_series_over_http_gives_a_dicom_seg_of_its_own_study(volumes, sandbox):
+@pytest.fixture(scope="module")
+def url(volumes, tmp_path_factory):
+    box = Sandbox(tmp_path_factory.mktemp("volume-service"))
+    with box.started("serve", volumes.store, "--port", 0, until=r"at (\S+)\. ") as (_, match):
+        yield match[1]
+
+
+def test_the_page_shows_a_volume_slice_by_slice(url, page, tmp_path):
+    page.goto(url)
+    page.set_input_files("#files", write_nifti(tmp_path / "head.nii.gz", head(103)[0], AFFINE))
+    page.wait_for_selector("#slice")
+    assert page.get_attribute("#slice", "max") == "21"
+    assert "volume, mL" in page.inner_text("#measurements")
+    opened_at = page.get_attribute("#layer-mask", "src")
+    page.fill("#slice", "0")
+    assert page.get_attribute("#layer-mask", "src") != opened_at
+
+
+def test_a_dicom_series_over_http_gives_a_dicom_seg_of_its_own_study(volumes, url, sandbox):
     series = write_dicom_series(sandbox.folder / "series", head(102)[0], AFFINE)
     archive = shutil.make_archive(str(sandbox.folder / "study"), "zip", series)
     zipped = [("file", ("study.zip", (sandbox.folder / archive).read_bytes()))]
     loose = [("file", (path.name, path.read_bytes())) for path in series.iterdir()]
-    with sandbox.started("serve", volumes.store, "--port", 0, until=r"at (\S+)\. ") as (_, match):
-        replies = [
-            requests.post(f"{match[1]}/v1/predict", files=files, timeout=60).json()
-            for files in (zipped, loose)
-        ]
+    job = requests.post(f"{url}/v1/jobs", files=zipped, timeout=60).headers["Location"]
+    wait_for(lambda: requests.get(url + job, timeout=60).json()["state"] == "done")
+    replies = requests.get(url + job, timeout=60).json()["results"]
+    replies.append(requests.post(f"{url}/v1/predict", files=loose, timeout=60).json())
     expected, source = volumes.model.predict(series), pydicom.dcmread(next(series.iterdir()))
     for reply in replies:
         nifti = gzip.decompress(base64.b64decode(reply["mask"]["base64"]))

@@ -1,9 +1,12 @@
 """Running the installed command as a user would, in a home of its own."""
 
 import csv
+import json
 import os
 import re
+import shutil
 import signal
+import socket
 import subprocess
 import sys
 import time
@@ -26,7 +29,7 @@ class Sandbox:
         self._calls = folder / "outside-calls.log"
         self._calls.touch()
         # Without the switches that the product has to set by itself.
-        ours = ("RAY_", "ORT_", "TUMORBOARD_", "XDG_")
+        ours = ("RAY_", "ORT_", "TUMORBOARD_", "XDG_", "AWS_")
         self.environment = {k: v for k, v in os.environ.items() if not k.startswith(ours)} | {
             "HOME": str(self.home),
             "PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}",
@@ -86,9 +89,36 @@ class Sandbox:
     def scratch_files(self):
         return [path for path in (self.home / "tumorboard/scratch").rglob("*") if path.is_file()]
 
-    def only_run(self):
-        (run,) = (self.home / "tumorboard/runs").iterdir()
-        return run
+    def last_run(self):
+        return max((self.home / "tumorboard/runs").glob("2*"))
+
+    def allow_own_ray(self):
+        """What a user who starts Ray by hand must set, to keep it on this machine."""
+        (self.home / "ray_bootstrap_config.yaml").write_text("{}")
+        self.environment |= {
+            "RAY_AUTH_TOKEN": os.urandom(32).hex(),
+            "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+            "RAY_USAGE_STATS_ENABLED": "0",
+            "RAY_USAGE_STATS_REPORT_URL": "disabled",
+        }
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+def manifest_of(bundle):
+    return json.loads((bundle / "manifest.json").read_text())
+
+
+def copy_as(bundle, version, store, **changes):
+    """The same bundle under another version's name, not yet current."""
+    copy = shutil.copytree(bundle, store / version)
+    content = manifest_of(bundle) | {"version": version} | changes
+    (copy / "manifest.json").write_text(json.dumps(content))
+    return copy
 
 
 def wait_for(condition, seconds=240):

@@ -32,6 +32,17 @@ def branching(channels, outputs, shape):
     return Branching(channels * int(torch.tensor(shape).prod()), outputs)
 
 
+class Greedy(nn.Sequential):
+    def forward(self, batch):
+        if self.training and len(batch) > 8:
+            torch.empty(2**50)
+        return super().forward(batch)
+
+
+def greedy(channels, outputs, dimensions, dense):
+    return Greedy(tiny(channels, outputs, dimensions, dense))
+
+
 def flat(outputs, shape):
     hidden = [nn.Linear(shape[0] * shape[1], 64), nn.BatchNorm1d(64), nn.ReLU()]
     return nn.Sequential(nn.Flatten(), *hidden, nn.Linear(64, outputs))

@@ -9,7 +9,7 @@ from tumorboard.ensemble.fusion import best_single, fuse, greedy_selection
 from tumorboard.ensemble.genetic import champion, evolve, first_population, migrate
 from tumorboard.ensemble.knowledge_base import KnowledgeBase
 from tumorboard.ensemble.methods import Weighing
-from tumorboard.ensemble.router import choose, lean
+from tumorboard.ensemble.router import choose, lean, route
 from tumorboard.ensemble.rules import EnsembleSpec
 
 
@@ -26,7 +26,11 @@ def evidence_from(chance_of_truth, patients, descriptors=None, loss="log_loss"):
 
 def searched(evidence, generations=15):
     start = first_population(evidence.members, 16, np.random.default_rng(0))
-    return champion(evidence, [evolve(evidence, start, generations, seed=0)])
+    return champion(evidence, [evolve(evidence, start, generations, seed=0)[0]])
+
+
+def knowledge_of(evidence):
+    return Weighing([], [], evidence).knowledge
 
 
 def fitted(evidence, *specs):
@@ -46,7 +50,7 @@ def test_the_router_favours_the_member_that_is_right_on_each_part(rule):
     methods = fitted(evidence, {"rule": rule, "name": "router"}, {"rule": "mean"})
     for member, centre in enumerate(centres):
         new_scan = (centre + random.normal(size=8)).astype(np.float32)
-        assert methods["router"].weights_for(new_scan)[member] > 0.9
+        assert route(methods["router"].routing, knowledge_of(evidence), new_scan)[member] > 0.9
     assert methods["router"].loss < 0.3 * methods["plain mean"].loss
 
 
@@ -146,7 +150,8 @@ def test_routed_weights_are_always_shares_of_one(seed, members, strength):
 
 def test_a_knowledge_base_answers_alike_after_saving_and_never_with_the_excluded_patient(tmp_path):
     descriptors = np.random.default_rng(4).normal(size=(50, 6)).astype(np.float32)
-    built = KnowledgeBase.build(descriptors, np.ones((50, 2)), np.arange(50) // 45)
+    facts = dict.fromkeys(["losses", "misses", "amounts"], np.ones((50, 2)))
+    built = KnowledgeBase.build(descriptors, np.arange(50) // 45, **facts)
     built.save(tmp_path / "index", tmp_path / "cases")
     loaded = KnowledgeBase.load(tmp_path / "index", tmp_path / "cases")
     cases, distances = loaded.neighbours(descriptors[7], 5)

@@ -37,6 +37,12 @@ CONTRACT = [
     ({"model": "timm/resnet10t", "size": 32}, VOLUME),
     ({"model": "timm/vit_tiny_patch16_224", "options": {"depth": 1}}, PICTURE),
     ({"model": "smp/Unet", "encoder": "tu-mobilenetv2_050"}, VOLUME),
+    ({"model": "locator/mobilenetv2_050", "task": "segment"}, PICTURE),
+    ({"model": "locator/resnet10t", "task": "classify"}, PICTURE),
+    (
+        {"model": "locator/vit_tiny_patch16_224", "task": "segment", "options": {"depth": 1}},
+        PICTURE,
+    ),
     ({"model": "smp/FPN", "encoder": "resnet18", "size": 64}, PICTURE),
 ]
 
@@ -44,7 +50,7 @@ CONTRACT = [
 def lesson_for(spec, window, folder):
     """Eight cases: a bright block in one corner or the other."""
     family, name = find_family(spec)
-    dense = family.is_dense(name)
+    dense = family.is_dense(name) or spec.task == "segment"
     task = Segmentation(scheme=BINARY) if dense else Classification(classes=("a", "b"))
     cases = []
     for number in range(8):

@@ -1,4 +1,5 @@
 import time
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -8,15 +9,17 @@ from hypothesis import strategies as st
 from scans.scan_files import write_nifti
 from support.sandbox import TINY
 from tumorboard.datasets.audit import audit_data
+from tumorboard.datasets.mask_scheme import BINARY
 from tumorboard.datasets.splits import split_cases
 from tumorboard.errors import TumorboardError
 from tumorboard.job import load_job
 from tumorboard.planning.budget import Budget
-from tumorboard.planning.hardware import Hardware
-from tumorboard.planning.members import choose_members, choose_tasks
-from tumorboard.planning.preparation import is_one_sided, prepare_course
-from tumorboard.tasks import Classification
-from tumorboard.training.examples import draw_batches
+from tumorboard.planning.hardware import ASSUMED, Hardware, Speed
+from tumorboard.planning.members import choose_tasks, name_members
+from tumorboard.planning.planner import Planner
+from tumorboard.planning.preparation import Preparation, is_one_sided
+from tumorboard.planning.preprocessing import choose_preprocessing
+from tumorboard.tasks import Classification, Segmentation
 
 
 def course_for(folder, air=0, tissue=400, lesion=800, lesion_x=lambda case: 8 + 7 * case):
@@ -35,18 +38,22 @@ def course_for(folder, air=0, tissue=400, lesion=800, lesion_x=lambda case: 8 + 
     audit = audit_data(folder / "data", folder)
     split = split_cases(audit, job.split, 0)
     (task,) = choose_tasks(job, audit, [one.case for one in split.train])
-    specs = choose_members(job, [task], 3, hardware)[task.name]
-    return prepare_course(job, audit, split, task, specs, hardware, 60, folder, lambda a, *_: a)
+    planner = Planner([task], split.train, 3, hardware, ASSUMED[False], 60)
+    preprocessing = choose_preprocessing(audit, task, split.train, job.preprocess, planner)
+    preparation = Preparation(job, audit, split, hardware, folder, lambda items, *_: items)
+    return preparation.course(
+        task, name_members(job.members, [task.name])[task.name], preprocessing
+    )
 
 
 def test_mr_is_cropped_and_mirrored_and_patches_are_drawn_to_small_lesions(tmp_path):
     course = course_for(tmp_path)
-    lesson, chosen = course.pupils[0].lesson, course.preprocessing
+    lesson, chosen = course.pupils[0].lessons[0], course.preprocessing
     assert (chosen.spacing, chosen.crop, chosen.ct_window) == ((1, 2, 3), True, None)
     assert lesson.augmentation.flip
-    images, targets = next(draw_batches(lesson.cache, course.task, chosen.window, 100, 0))
+    images, targets = (tensor.numpy() for tensor in lesson.feed().batch(0, 100).values())
     assert 40 < targets.any((1, 2, 3, 4)).sum() < 80
-    assert images[targets == 255].min() > 1.7
+    assert images[targets == 1].min() > 1.7
 
 
 def test_ct_is_recognised_and_windowed_round_the_labelled_tissue(tmp_path):
@@ -55,7 +62,7 @@ def test_ct_is_recognised_and_windowed_round_the_labelled_tissue(tmp_path):
 
 
 def test_a_structure_that_is_always_on_one_side_is_not_mirrored(tmp_path):
-    assert not course_for(tmp_path, lesion_x=lambda case: 20).pupils[0].lesson.augmentation.flip
+    assert not course_for(tmp_path, lesion_x=lambda case: 20).pupils[0].lessons[0].augmentation.flip
 
 
 @pytest.mark.parametrize(
@@ -81,6 +88,40 @@ def test_the_workers_always_fit_on_the_nodes_at_once(nodes, cores, cards, member
     hardware = Hardware(nodes * cores, nodes * cards, cores)
     on_a_node = min(cores // hardware.threads_each(members), cards or cores)
     assert 1 <= hardware.workers(members) <= min(members, nodes * on_a_node)
+
+
+@given(st.integers(1, 8), st.integers(1, 64), st.integers(1, 8), st.integers(1, 40))
+def test_small_members_share_cards_and_leave_none_idle(nodes, cores, cards, members):
+    hardware = Hardware(nodes * cores, nodes * cards, cores)
+    wanted, workers = hardware.resources(members, small=True), hardware.workers(members, small=True)
+    assert workers <= nodes * min(cores // wanted["CPU"], cards * int(1 / wanted["GPU"]))
+    assert workers >= hardware.workers(members)
+    assert wanted["GPU"] == 1 or members > hardware.gpus
+
+
+def planner_for(seconds, hardware, speed, cases=2000, masked=True):
+    case = SimpleNamespace(label="a", mask="mask" if masked else None)
+    training = [SimpleNamespace(case=case, shape=(256, 256), group=n // 10) for n in range(cases)]
+    tasks = [Classification(classes=("a", "b")), Segmentation(scheme=BINARY)]
+    return Planner(tasks, training, 2, hardware, speed, seconds)
+
+
+def test_the_plan_grows_with_the_time_and_the_hardware():
+    laptop = planner_for(180, Hardware(2), ASSUMED[False])
+    quarter_hour = planner_for(900, Hardware(2), Speed(120, 500))
+    cluster = planner_for(4 * 3600, Hardware(32, 4, 8), ASSUMED[True])
+    plans = [laptop, quarter_hour, cluster]
+    assert [plan.picture_side() for plan in plans] == [128, 192, 256]
+    assert [plan.folds() for plan in plans] == [1, 1, 5]
+    names = [[one.name for one in p.members(1, lambda name: True) if not one.shares] for p in plans]
+    assert ["dinov2" in each for each in names] == [False, True, True]
+    assert list(map(len, names)) == [2, 2, 4]
+    assert "dinov2" not in [one.name for one in quarter_hour.members(1, lambda name: False)]
+
+
+def test_segmenters_share_weights_only_if_every_case_has_a_mask():
+    members = planner_for(900, Hardware(2), ASSUMED[False], masked=False).members(1, bool)
+    assert len(members) == 4 and not any(member.shares for member in members)
 
 
 def test_a_time_limit_that_cannot_be_kept_is_refused():

@@ -94,7 +94,7 @@ class Predictor:
         known: Mapping[str, Opinion] | None = None,
         on_heard: Callable[[], None] = lambda: None,
     ) -> list[Consultation]:
-        """Everything up to fusion, in batches. `known` has opinions already heard on a lone scan."""
+        """Everything up to fusion, in batches. `known` is what was heard of a lone scan."""
         opinions = [dict(known or {}) for _ in scans]
         waiting: dict[str, list[tuple[int, np.ndarray]]] = defaultdict(list)
 

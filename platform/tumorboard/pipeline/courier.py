@@ -42,7 +42,7 @@ class Courier:
 
     @contextmanager
     def scratch_file(self, path: Path) -> Iterator[Path]:
-        """A file of the driver's scratch. Workers on one node share a copy, and the last removes it."""
+        """A file of the driver's scratch. A node's workers share a copy; the last removes it."""
         if self.counter is None or (path.is_relative_to(cache_folder()) and path.exists()):
             yield path
             return

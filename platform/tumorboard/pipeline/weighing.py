@@ -1,4 +1,4 @@
-"""From trained weights to panels: export, validation, the weight search, and all that follows it."""
+"""From trained weights to panels: export, validation, the weight search, and what follows it."""
 
 from collections.abc import Sequence
 from dataclasses import replace

@@ -114,7 +114,7 @@ class Graduation:
     def _variants(
         self, panel: Panel, folder: Path, time_limit: float | None
     ) -> dict[str, tuple[str, ...]]:
-        """A head was fitted to exact features, so the backbones of served heads stay as they are."""
+        """A head was fitted to exact features, so a served head's backbones stay as they are."""
         weighted = zip(panel.members, panel.routing.weights, strict=True)
         backbones = {name for member, weight in weighted if weight for name in member.inputs}
         variants: dict[str, tuple[str, ...]] = {}

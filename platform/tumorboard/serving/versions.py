@@ -61,6 +61,6 @@ class Versions(Generic[Part]):
             return self._loaded[version]
 
     def preload(self) -> None:
-        """A replica that starts while a damaged version is current still has the old one to serve."""
+        """If the current version is damaged, the replica must still start, to serve the old one."""
         with suppress(TumorboardError):
             self.load(self._model.current() or "")

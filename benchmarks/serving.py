@@ -1,0 +1,143 @@
+"""`serve` and `predict` beside the same members in the usual stack, on a bundle's unseen scans.
+
+    pip install litserve
+    python benchmarks/serving.py MODEL DATA [--seconds 10]
+
+Each baseline runs as suits the load: one worker on all cores for one client, and a batching worker
+for each core for sixteen.
+"""
+
+import argparse
+import shutil
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+from load import closed_loop, free_port, request_for, server
+from safetensors.numpy import load_file
+
+import tumorboard
+from tumorboard.bundles.manifest import SIGNATURES_FILE
+from tumorboard.datasets.audit import audit_data
+from tumorboard.datasets.signatures import seen_groups
+from tumorboard.folders import scratch_folder
+from tumorboard.inference.router import Wishes
+from tumorboard.scans import read_scan
+from tumorboard.tasks.intervals import headline
+from tumorboard.workers import ordered_map, usable_cores
+
+OURS = [sys.executable, "-m", "tumorboard"]
+PEER = [sys.executable, Path(__file__).parent / "peers/members_peer.py"]
+CLIENTS = (1, 16)
+
+
+def unseen_cases(model, audit):
+    seen = seen_groups(audit, load_file(model.bundle.file(SIGNATURES_FILE))["signatures"])
+    cases = [audited for audited in audit.cases if audited.group not in seen]
+    return [cases[place] for place in np.random.default_rng(0).permutation(len(cases))]
+
+
+def compare_scores(location, audit, cases):
+    served, exact = tumorboard.load(location), tumorboard.load(location, exact=True)
+
+    def tallies(audited):
+        scan = read_scan(audited.case.source)
+        prepared = served.preprocess(scan)
+        (routed,) = served.consult([(prepared, Wishes())])
+        (unrouted,) = served.consult([(prepared, Wishes(all_members=True))], routed.opinions)
+        (full,) = exact.consult([(prepared, Wishes(all_members=True))])
+        row = {}
+        for panel in served.panels:
+            task, truth = panel.task, panel.task.truth(audited.case, scan, audit)
+            answers = [served.fusion.probabilities(panel, one) for one in (routed, unrouted, full)]
+            losses = {
+                one.method: one.validation_loss for one in served.bundle.manifest.results[task.name]
+            }
+            best = full.opinions[min(full.referrals[task.name].weights, key=losses.get)]
+            answers.append(served.fusion.on_scan(panel, full, best.probabilities))
+            if task.dense:
+                changed = task.difference(*answers[:2]) > 0.1
+            else:
+                changed = answers[0].argmax() != answers[1].argmax()
+            spared = routed.referrals[task.name].weights != unrouted.referrals[task.name].weights
+            row[task.name] = [task.tally(one, truth) for one in answers], changed, spared
+        return row
+
+    rows = list(ordered_map(tallies, cases, usable_cores()))
+    patients = np.array([audited.group for audited in cases])
+    for task in (panel.task for panel in served.panels):
+        tallied, changed, spared = zip(*(row[task.name] for row in rows), strict=True)
+        ours, _, full, single = (
+            headline(task.shares(one, patients)) for one in np.array(tallied).swapaxes(0, 1)
+        )
+        print(
+            f"{task.headline}: served {ours:.4f}, all members in float32 {full:.4f}, best single "
+            f"{single:.4f}. Routing spared {np.mean(spared):.1%}, changed {np.mean(changed):.1%}."
+        )
+    print(
+        {name: served.members[name].variant for panel in served.panels for name in panel.networks}
+    )
+
+
+def compare_servers(location, requests, seconds):
+    def measure(name, port, clients):
+        closed_loop(port, requests, clients, 1)
+        rate, median = closed_loop(port, requests, clients, seconds)
+        print(f"{name}, {clients} clients: {rate:.1f} a second, median {1000 * median:.1f} ms")
+
+    with server([*OURS, "serve", location, "--port", port := free_port()], port, requests[0]):
+        for clients in CLIENTS:
+            measure("tumorboard", port, clients)
+    for stack in ("torch", "onnx", "single"):
+        for clients in CLIENTS:
+            port, workers = free_port(), 1 if clients == 1 else usable_cores()
+            with server([*PEER, location, stack, "serve", port, workers], port, requests[0]):
+                measure(f"LitServe, {stack}", port, clients)
+
+
+def compare_commands(location, files, scratch):
+    (folder := scratch / "scans").mkdir()
+    for number, file in enumerate(files):
+        shutil.copy(file, folder / f"{number}{file.suffix}")
+    for name, command in {
+        "predict, one scan": [*OURS, "predict", location, files[0], "--out", scratch / "one"],
+        f"predict, {len(files)} scans": [
+            *OURS,
+            "predict",
+            location,
+            folder,
+            "--out",
+            scratch / "a",
+        ],
+        "a PyTorch loop, the same": [*PEER, location, "torch", "loop", folder, scratch / "b"],
+    }.items():
+        started = time.monotonic()
+        subprocess.run(command, check=True, capture_output=True)
+        print(f"{name}: {time.monotonic() - started:.1f} s")
+
+
+def main():
+    parts = ["scores", "servers", "commands"]
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("model")
+    parser.add_argument("data", type=Path)
+    parser.add_argument("--seconds", type=float, default=10)
+    parser.add_argument("--only", nargs="+", choices=parts, default=parts)
+    arguments = parser.parse_args()
+    with scratch_folder() as scratch:
+        audit = audit_data(arguments.data, scratch)
+        cases = unseen_cases(tumorboard.load(arguments.model), audit)
+        files = [audited.case.source.parts[0].files[0] for audited in cases]
+        print(f"{len(cases)} scans of {len({one.group for one in cases})} unseen patients")
+        if "scores" in arguments.only:
+            compare_scores(arguments.model, audit, cases)
+        if "servers" in arguments.only:
+            compare_servers(arguments.model, list(map(request_for, files)), arguments.seconds)
+        if "commands" in arguments.only:
+            compare_commands(arguments.model, files, scratch)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,132 @@
+"""Calibration, familiarity, intervals, contributions and explanations, each against a reference."""
+
+import asyncio
+
+import numpy as np
+import pytest
+import timm
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from monai.metrics import compute_hausdorff_distance
+
+from tumorboard.datasets.mask_scheme import BINARY
+from tumorboard.ensemble.calibration import calibrate
+from tumorboard.ensemble.evidence import Evidence, sample_case
+from tumorboard.ensemble.familiarity import Familiarity
+from tumorboard.ensemble.shapley import contributions
+from tumorboard.inference.grad_cam import GradCam
+from tumorboard.serving.ledger import Ledger
+from tumorboard.tasks import Classification, Segmentation
+from tumorboard.tasks.intervals import interval
+from tumorboard.tasks.shapes import hausdorff_95
+from tumorboard.training.export import export_member
+
+TASK = Classification(classes=("a", "b", "c"))
+
+
+def evidence_of(members, labels):
+    samples = [
+        sample_case(list(case), np.eye(3)[label], 1, np.zeros(1))
+        for case, label in zip(np.swapaxes(members, 0, 1), labels, strict=True)
+    ]
+    return Evidence.gather(samples, np.arange(len(labels)), "log_loss")
+
+
+def honest_cases(count, seed=0):
+    random = np.random.default_rng(seed)
+    chances = random.dirichlet([0.4] * 3, count)
+    return chances, np.array([random.choice(3, p=row) for row in chances])
+
+
+def test_calibration_undoes_overconfidence():
+    chances, labels = honest_cases(3000)
+    boastful = TASK.calibrated(chances.T, 2.5, 0).T
+    slope = calibrate(evidence_of([boastful], labels), np.ones(1), TASK.calibrated).slope
+    errors = [
+        TASK.scores(np.stack([said, np.eye(3)[labels]], 1), np.arange(3000))["calibration_error"]
+        for said in (boastful, TASK.calibrated(boastful.T, slope, 0).T)
+    ]
+    assert slope == pytest.approx(0.4, abs=0.05) and errors[1] < 0.03 < 0.1 < errors[0]
+
+
+@pytest.mark.parametrize("copies", [1, 6])
+def test_contributions_add_up_and_a_misleading_member_takes_away(copies):
+    chances, labels = honest_cases(300)
+    evidence = evidence_of([chances] * (1 + copies) + [np.roll(chances, 1, 1)], labels)
+    *good, misleading = contributions(evidence)
+    guessing = -np.log(np.bincount(labels)[labels] / 300).mean()
+    together = evidence.mean_losses(np.full((1, 2 + copies), 1 / (2 + copies)))[0]
+    assert sum(good) + misleading == pytest.approx(guessing - together, abs=1e-5)
+    assert misleading < 0 < min(good) and np.ptp(good) < 0.03
+
+
+def test_new_patients_are_familiar_though_each_patients_slices_are_alike():
+    random = np.random.default_rng(0)
+    patients = np.repeat(np.arange(60), 20)
+    known = random.normal(size=(60, 30))[patients] + 0.01 * random.normal(size=(1200, 30))
+    familiarity, new = Familiarity.fit(known, patients), random.normal(size=(1000, 30))
+    assert (familiarity.strangeness(new) > 1).mean() < 0.05
+    assert (familiarity.strangeness(3 * new) > 1).mean() > 0.95
+
+
+def test_intervals_resample_patients_not_slices_and_leads_are_paired():
+    patients = np.repeat(np.arange(20), 50)
+
+    def shares(right):
+        return TASK.shares(np.stack([np.eye(3)[1 - right], np.eye(3)[0 * right]], 1), patients)
+
+    right = (patients < 15).astype(int)
+    value, low, high = interval(shares(right))
+    assert value == 0.75 and high - low == pytest.approx(2 * 1.96 * np.sqrt(0.75 * 0.25 / 20), 0.15)
+    worse = np.where(np.arange(1000) % 50 == 0, 0, right)
+    assert 0 < interval(shares(right), shares(worse)).low < 0.015
+
+
+@given(seed=st.integers(0, 10**6))
+def test_the_headline_of_the_bootstrap_is_the_tasks_own(seed):
+    random, task = np.random.default_rng(seed), Segmentation(scheme=BINARY)
+    masks = random.random((12, 2, 1, 5)) * random.integers(2, size=(12, 2, 1, 1))
+    tallies = np.stack([task.tally(found, real > 0.5) for found, real in masks])
+    patients = random.integers(5, size=12)
+    expected = task.scores(tallies, patients)[task.headline] or 0
+    assert interval(task.shares(tallies, patients)).value == pytest.approx(expected)
+
+
+@pytest.mark.filterwarnings("ignore::FutureWarning")
+def test_hd95_agrees_with_monai():
+    one, other = np.zeros((2, 20, 24, 12), bool)
+    one[3:11, 4:15, 2:8], other[5:16, 4:12, 3:10], other[18, 20, 1] = True, True, True
+    pair = (torch.from_numpy(mask)[None, None] for mask in (one, other))
+    expected = compute_hausdorff_distance(*pair, True, percentile=95, spacing=[1, 2, 3]).item()
+    assert hausdorff_95(one, other, (1, 2, 3)) == pytest.approx(expected, 1e-5)
+
+
+@pytest.mark.parametrize("model", ["resnet10t", "test_vit"])
+def test_grad_cam_from_onnx_is_grad_cam_by_autograd(model, tmp_path):
+    torch.manual_seed(1)
+    network = timm.create_model(model, num_classes=3, in_chans=1).eval()
+    tokens, image, seen = model == "test_vit", torch.rand(2, 1, 160, 160) * 4, []
+    export_member("member", network, image.numpy(), tmp_path)
+    layer = network.blocks[-2] if tokens else network.layer4
+    layer.register_forward_hook(lambda _, __, output: seen.append(output))
+    logits = network(image[:1])[0]
+    maps = []
+    for target in range(3):
+        (gradient,) = torch.autograd.grad(logits[target] - logits.mean(), seen, retain_graph=True)
+        slopes, features = (
+            one[0, 1:].T.reshape(-1, 10, 10) if tokens else one[0] for one in (gradient, seen[0])
+        )
+        maps.append((slopes.mean((1, 2), keepdim=True) * features).sum(0).relu().detach())
+    target = int(np.argmax([one.max() for one in maps]))
+    ours = GradCam(tmp_path / "model.onnx", (1, 160, 160))(image[0].numpy(), target, 3)
+    assert ours == pytest.approx((maps[target] / maps[target].max()).numpy(), abs=0.05)
+
+
+def test_a_jobs_result_expires():
+    async def fetched(seconds):
+        ledger = Ledger(seconds)
+        await ledger.open_job({"id": "a"})
+        return await ledger.job("a")
+
+    assert asyncio.run(fetched(60)) and asyncio.run(fetched(0)) is None
