@@ -13,6 +13,7 @@ import psutil
 import pytest
 import requests
 import yaml
+from ray.autoscaler._private.fake_multi_node.node_provider import FakeMultiNodeProvider
 
 from support.sandbox import QUICK_SEARCH, TINY, Sandbox, free_port, read_table, wait_for
 from tumorboard.bundles.store import open_store
@@ -43,7 +44,8 @@ def box_for(tmp_path_factory, aws):
 
 class TestAFixedCluster:
     @pytest.fixture(scope="class")
-    def cluster(self, tmp_path_factory, aws):
+    @classmethod
+    def cluster(cls, tmp_path_factory, aws):
         box, script = box_for(tmp_path_factory, aws), ROOT / "tests/support/nodes.py"
         with ExitStack() as stack:
             folder = stack.enter_context(tempfile.TemporaryDirectory(dir="/tmp"))
@@ -112,7 +114,8 @@ class TestAFixedCluster:
 
 class TestAnAutoscalingCluster:
     @pytest.fixture(scope="class")
-    def cluster(self, tmp_path_factory, aws):
+    @classmethod
+    def cluster(cls, tmp_path_factory, aws):
         """Not Ray's AutoscalingCluster, which ends every Ray on the machine."""
         box, head_id = box_for(tmp_path_factory, aws), "f" * 51 + "00000"
         port, dashboard = free_port(), free_port()
@@ -122,7 +125,9 @@ class TestAnAutoscalingCluster:
             "max_workers": 3,
             "idle_timeout_minutes": 0.1,
             "provider": {
-                "type": "fake_multinode",
+                # By its module: Ray's wheel lacks the defaults that its type's name would load.
+                "type": "external",
+                "module": f"{FakeMultiNodeProvider.__module__}.FakeMultiNodeProvider",
                 "gcs_address": f"127.0.0.1:{port}",
                 "head_node_id": head_id,
                 "launch_multiple": True,
@@ -130,6 +135,15 @@ class TestAnAutoscalingCluster:
                 "disable_node_updaters": True,
                 "disable_launch_config_check": True,
             },
+            "auth": {},
+            "file_mounts": {},
+            "cluster_synced_files": [],
+            "initialization_commands": [],
+            "setup_commands": [],
+            "head_setup_commands": [],
+            "worker_setup_commands": [],
+            "head_start_ray_commands": [],
+            "worker_start_ray_commands": [],
             "head_node_type": "ray.head.default",
             "available_node_types": {
                 "ray.head.default": {"resources": {"CPU": 0}, "node_config": {}, "max_workers": 0},

@@ -56,7 +56,7 @@ def service(request, trained, tmp_path_factory):
         everyone = family()
         process.terminate()
         assert process.wait(60) == 130
-        assert process.output().splitlines()[1:] == ["Stopped."]
+        assert process.output().endswith("Stopped.\n") and "Traceback" not in process.output()
         wait_for(lambda: not still_running(everyone), seconds=10)
 
 

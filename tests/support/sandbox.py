@@ -74,7 +74,7 @@ class Sandbox:
                 family = psutil.Process(process.pid).children(recursive=True)
                 process.send_signal(signal.SIGTERM)
                 with suppress(subprocess.TimeoutExpired):
-                    process.wait(30)
+                    process.wait(5 if program == "ray" else 30)
                 for member in [*family, process]:
                     with suppress(psutil.Error):
                         member.kill()

@@ -5,6 +5,8 @@ import yaml
 from ray.autoscaler._private.util import prepare_config, validate_config
 from ray.serve.schema import ServeDeploySchema
 
+from tumorboard.pipeline.autoscaling import workers_in
+
 ROOT = Path(__file__).parent.parent.parent
 
 
@@ -19,6 +21,12 @@ def test_the_cluster_configs_pass_rays_schema_with_a_token_and_a_closed_dashboar
     head, worker = (config[f"{node}_start_ray_commands"][-1] for node in ("head", "worker"))
     assert "RAY_AUTH_MODE=token" in head and "RAY_AUTH_MODE=token" in worker
     assert "--dashboard-host=127.0.0.1" in head
+
+
+def test_the_aws_cluster_is_planned_for_by_what_it_can_grow_to():
+    config = read("cluster/aws.yaml")
+    assert workers_in(config) == [{"CPU": 8, "GPU": 1}] * 8
+    assert len(workers_in(config | {"max_workers": 3})) == 3
 
 
 def test_the_serve_config_passes_rays_schema_and_the_rayservice_holds_the_same():

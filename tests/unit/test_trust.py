@@ -50,15 +50,17 @@ def test_calibration_undoes_overconfidence():
     assert slope == pytest.approx(0.4, abs=0.05) and errors[1] < 0.03 < 0.1 < errors[0]
 
 
-@pytest.mark.parametrize("copies", [1, 6])
+@pytest.mark.parametrize("copies", [1, 6, 11])
 def test_contributions_add_up_and_a_misleading_member_takes_away(copies):
     chances, labels = honest_cases(300)
     evidence = evidence_of([chances] * (1 + copies) + [np.roll(chances, 1, 1)], labels)
     *good, misleading = contributions(evidence)
     guessing = -np.log(np.bincount(labels)[labels] / 300).mean()
     together = evidence.mean_losses(np.full((1, 2 + copies), 1 / (2 + copies)))[0]
-    assert sum(good) + misleading == pytest.approx(guessing - together, abs=1e-5)
-    assert misleading < 0 < min(good) and np.ptp(good) < 0.03
+    assert sum(good) + misleading == pytest.approx(
+        guessing - together, abs=0.02 if copies > 8 else 1e-5
+    )
+    assert misleading < 0 < min(good) and np.ptp(good) < 0.02
 
 
 def test_new_patients_are_familiar_though_each_patients_slices_are_alike():

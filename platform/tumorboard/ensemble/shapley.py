@@ -1,14 +1,15 @@
 """Each member's Shapley contribution: the loss that it takes off, over all orders of joining."""
 
 import itertools
+import math
 from functools import cache
 
 import numpy as np
 
 from tumorboard.ensemble.evidence import LOSSES, Evidence
 
-_MOST_FOR_ALL_ORDERS = 6
-_SAMPLED_ORDERS = 60
+_MOST_FOR_ALL = 10
+_SAMPLED = 2000
 
 
 def contributions(evidence: Evidence) -> np.ndarray:
@@ -23,14 +24,19 @@ def contributions(evidence: Evidence) -> np.ndarray:
             return float(guesses @ evidence.row_weights / evidence.patient_count)
         return float(evidence.mean_losses(np.eye(count)[[*coalition]].mean(0, keepdims=True))[0])
 
-    if count <= _MOST_FOR_ALL_ORDERS:
-        orders = [list(order) for order in itertools.permutations(range(count))]
-    else:
-        # Each member leads equally often, because the leader takes most of the credit.
-        random = np.random.default_rng(0)
-        drawn = [random.permutation(count) for _ in range(max(1, _SAMPLED_ORDERS // count))]
-        orders = [np.roll(order, shift).tolist() for order in drawn for shift in range(count)]
     gains = np.zeros(count)
-    for order in orders:
-        gains[order] -= np.diff([loss(frozenset(order[:size])) for size in range(count + 1)])
-    return gains / len(orders)
+    for size in range(count):
+        for member in range(count):
+            others = [other for other in range(count) if other != member]
+            gains[member] += np.mean(
+                [loss(joined) - loss(joined | {member}) for joined in _coalitions(others, size)]
+            )
+    return gains / count
+
+
+def _coalitions(members: list[int], size: int) -> list[frozenset[int]]:
+    """All of this size, or a sample where they are too many."""
+    if len(members) < _MOST_FOR_ALL or math.comb(len(members), size) <= _SAMPLED // len(members):
+        return list(map(frozenset, itertools.combinations(members, size)))
+    random, count = np.random.default_rng(size), max(1, _SAMPLED // len(members) ** 2)
+    return [frozenset(random.permutation(members)[:size].tolist()) for _ in range(count)]

@@ -15,14 +15,17 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import ray
+from ray.train.v2._internal.callbacks.datasets import DatasetsCallback
+from ray.train.v2._internal.execution.callback import WorkerGroupCallback
 from ray.train.v2.api.config import RunConfig, ScalingConfig
 from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 OUT_OF_MEMORY, STOPPED, NODE_LOST = "ran out of memory", "its worker stopped", "its node was lost"
 _MOST_SETBACKS = 2
 _MOST_LOST_NODES = 20
 _MOST_FALSE_STARTS = 4
-_SECONDS_TO_NOTICE_A_LOST_NODE = 3
+_SECONDS_TO_NOTICE_A_LOST_NODE = 30
 
 
 class Turn(NamedTuple):
@@ -130,8 +133,12 @@ class Dispatcher:
 
     def _why_stopped(self, run: int) -> str:
         name, node = self._held[run]
-        time.sleep(_SECONDS_TO_NOTICE_A_LOST_NODE)
-        if not any(one["NodeID"] == node and one["Alive"] for one in ray.nodes()):
+        # Ray takes a while to declare a node dead. A task sent there runs, or fails when it does.
+        there = NodeAffinitySchedulingStrategy(node, soft=False)
+        probe = ray.remote(num_cpus=0, max_retries=0, scheduling_strategy=there)(lambda: None)
+        try:
+            ray.get(probe.remote(), timeout=_SECONDS_TO_NOTICE_A_LOST_NODE)
+        except ray.exceptions.RayError:
             return NODE_LOST
         # The system's own killer leaves no word, so a second death is put down to memory.
         return OUT_OF_MEMORY if STOPPED in self._setbacks[name] else STOPPED
@@ -144,7 +151,7 @@ def _trainer(
     kind: Any = DataParallelTrainer
     if crew.workers > 1:
         from ray.train.v2.torch.torch_trainer import TorchTrainer as kind
-    return kind(
+    trainer = kind(
         work,
         train_loop_config=config,
         scaling_config=ScalingConfig(
@@ -158,3 +165,14 @@ def _trainer(
             worker_runtime_env={"env_vars": crew.variables},
         ),
     )
+    # Batches come from the cache. Train would start an actor for Ray Data all the same.
+    callbacks = [
+        one for one in trainer._create_default_callbacks() if type(one) is not DatasetsCallback
+    ]
+    trainer._create_default_callbacks = lambda: [*callbacks, _NoDatasets()]
+    return trainer
+
+
+class _NoDatasets(WorkerGroupCallback):
+    def before_init_train_context(self, workers: list[Any]) -> dict[str, list[Any]]:
+        return {"dataset_shard_provider": [None] * len(workers)}

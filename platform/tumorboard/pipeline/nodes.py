@@ -5,14 +5,14 @@ from contextlib import suppress
 from typing import Any
 
 import ray
-from ray._private.state import state
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from tumorboard.errors import TumorboardError
+from tumorboard.pipeline.autoscaling import possible_workers
 from tumorboard.pipeline.cluster import is_private
 from tumorboard.planning.hardware import ASSUMED, Hardware, Speed, measure_speed
 
-_NODES_FOR_NO_LIMIT = 64
+_HEAD = "node:__internal_head__"
 _SECONDS_TO_ASK = 60
 
 
@@ -22,13 +22,8 @@ def _alive() -> list[dict[str, Any]]:
 
 def cluster_hardware() -> Hardware:
     nodes: list[Mapping[str, float]] = [node["Resources"] for node in _alive()]
-    limits: Mapping[str, int] = {}
-    if config := state.get_cluster_config():
-        present = [node["Labels"].get("ray.io/node-group") for node in _alive()]
-        limits = config.max_resources
-        for group in config.node_group_configs:
-            most = _NODES_FOR_NO_LIMIT if group.max_count < 0 else group.max_count
-            nodes += [dict(group.resources)] * (most - present.count(group.name))
+    if not is_private() and (workers := possible_workers()):
+        nodes = [node for node in nodes if _HEAD in node] + workers
     kind = "GPU" if any(node.get("GPU", 0) >= 1 for node in nodes) else "CPU"
     usable = [node for node in nodes if min(node.get(kind, 0), node.get("CPU", 0)) >= 1]
     if not usable:
@@ -36,10 +31,7 @@ def cluster_hardware() -> Hardware:
             "The Ray cluster has no worker with a CPU, and its autoscaler can start none. Add a "
             "node that has one."
         )
-    cpus, gpus = (
-        int(min(sum(node.get(name, 0) for node in usable), limits.get(name) or float("inf")))
-        for name in ("CPU", "GPU")
-    )
+    cpus, gpus = (int(sum(node.get(name, 0) for node in usable)) for name in ("CPU", "GPU"))
     return Hardware(cpus, gpus, int(min(node["CPU"] for node in usable)))
 
 
@@ -50,10 +42,8 @@ def worker_speed(hardware: Hardware) -> Speed:
         return measure_speed()
     if ray.available_resources().get("GPU" if on_gpu else "CPU", 0) >= 1:
         task: Any = ray.remote(num_gpus=int(on_gpu), max_calls=1)(measure_speed)
-        measuring = task.remote(on_gpu)
         with suppress(ray.exceptions.RayError):
-            return ray.get(measuring, timeout=_SECONDS_TO_ASK)
-        ray.cancel(measuring)
+            return ray.get(task.remote(on_gpu), timeout=_SECONDS_TO_ASK)
     return ASSUMED[on_gpu]
 
 

@@ -42,14 +42,14 @@ def rehearse(
         examples, started = lesson.examples(), time.monotonic()
         weights = sum(weight.numel() for weight in network.parameters())
         if proven:
-            exporting = 0.7 + weights / 2e7
+            exporting = 0.4 + weights / 3e7
             member = Member(course.task, lesson.window, TorchRuntime(network))
         else:
             export_member(pupil.name, network, examples, folder / member_folder(pupil.name))
             exporting = time.monotonic() - started
             member = as_member(course, pupil, folder, network)
         # PyTorch uses every core on one scan, and is slower at it than the exported member is.
-        window = seconds_for(member.runtime, examples[:1]) / (1.4 if proven else at_once)
+        window = seconds_for(member.runtime, examples[:1]) / (2 if proven else at_once)
         copies = 1 + pupil.spec.mirror
         exports = 2 * folds if folds > 1 else 1 + lesson.last_fit
         # The last candidate of a tuned member stands in for whichever will win.

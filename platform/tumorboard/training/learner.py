@@ -89,6 +89,7 @@ class Learner:
         with reduced(self.network, self._device, self._precision):
             output = network(images.to(memory_format=_channels_last(images)))
         logits, *regions = output if isinstance(output, tuple) else [output]
+        logits = logits[:, : len(lesson.task.outputs)]  # a head's backbone may add its features
         loss = lesson.task.loss(logits.float().contiguous(), batch["target"])
         if lesson.guide and regions:
             masks = functional.interpolate(regions[0].float(), images.shape[2:], mode="bilinear")

@@ -7,7 +7,7 @@ from typing import Any
 
 _WARM_UP_STEPS = 20
 _HOLD_PARTS = 3
-_PLANNED_SHARE = 0.97
+_PLANNED_SHARE = 0.98
 _SLACK = 0.8
 
 
