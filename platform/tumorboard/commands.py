@@ -13,6 +13,7 @@ from tumorboard.errors import TumorboardError
 
 Command = Callable[[Namespace], None]
 _FAILURES_SHOWN = 10
+_PARCELS_WORTH_SPREADING = 5
 
 
 def demo(arguments: Namespace) -> None:
@@ -48,7 +49,7 @@ def predict(arguments: Namespace) -> None:
     """Write a table of predictions, and masks, for files and folders."""
     from tumorboard.batch.answers import OK
     from tumorboard.batch.output import TABLE_FILE
-    from tumorboard.batch.run import Spread, on_this_machine, predict_into
+    from tumorboard.batch.run import Answers, on_this_machine, predict_into
     from tumorboard.bundles.store import open_bundle
     from tumorboard.inference.router import Wishes
     from tumorboard.reports.screen import Screen
@@ -58,9 +59,14 @@ def predict(arguments: Namespace) -> None:
         pool_by = re.compile(arguments.pool) if arguments.pool else None
     except re.error as error:
         raise TumorboardError(f"--pool {arguments.pool}: not a pattern: {error}.") from error
-    spread: Spread = on_this_machine
-    if os.environ.get("RAY_ADDRESS"):
-        from tumorboard.pipeline.batch_prediction import on_the_cluster as spread
+
+    def spread(bundle: Any, parcels: Any, wishes: Wishes) -> Answers:
+        if not os.environ.get("RAY_ADDRESS") or len(parcels) < _PARCELS_WORTH_SPREADING:
+            return on_this_machine(bundle, parcels, wishes)
+        from tumorboard.pipeline.batch_prediction import on_the_cluster
+
+        return on_the_cluster(bundle, parcels, wishes)
+
     bundle, out, screen = (
         open_bundle(arguments.model),
         open_place(arguments.out),

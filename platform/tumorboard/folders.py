@@ -5,8 +5,10 @@ The cache is made of entries: folders two levels down, each locked for as long a
 
 import fcntl
 import os
+import platform
 import secrets
 import shutil
+import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -16,6 +18,8 @@ import platformdirs
 from tumorboard.errors import TumorboardError
 
 SCRATCH = "scratch"
+# Machines that share a home cannot see each other's locks on folders, so scratch says whose it is.
+HOST = f"{zlib.crc32(platform.node().encode()):08x}"
 KINDS = (SCRATCH, "data", "bundles", "timings")
 _LIMIT_VARIABLE = "TUMORBOARD_CACHE_GB"
 _DEFAULT_GIGABYTES = 50
@@ -43,7 +47,7 @@ def run_folder(version: str) -> Path:
 @contextmanager
 def locked(path: Path, mode: int = fcntl.LOCK_EX) -> Iterator[None]:
     """The system lets go of the lock when its process ends, however that happens."""
-    descriptor = os.open(path, os.O_RDONLY)
+    descriptor = os.open(path, os.O_RDONLY if path.is_dir() else os.O_RDWR)  # as NFS needs
     try:
         fcntl.flock(descriptor, mode)
         yield
@@ -74,7 +78,7 @@ def exclusively(entry: Path) -> Iterator[None]:
 @contextmanager
 def scratch_folder() -> Iterator[Path]:
     """A folder that is removed afterwards, or by the next `trim_cache` if the process is killed."""
-    with cache_entry(SCRATCH, secrets.token_hex(8)) as folder:
+    with cache_entry(SCRATCH, f"{HOST}-{secrets.token_hex(8)}") as folder:
         try:
             yield folder
         finally:
@@ -105,7 +109,8 @@ def trim_cache(limit: int | None = None) -> int:
     sizes = cache_sizes()
     total = sum(sizes.values())
     for entry, size in sorted(sizes.items(), key=lambda pair: pair[0].parent.name != SCRATCH):
-        if entry.parent.name == SCRATCH or total > limit or not limit:
+        unwanted = entry.name.startswith(HOST) if entry.parent.name == SCRATCH else total > limit
+        if unwanted or not limit:
             idle = fcntl.LOCK_EX | fcntl.LOCK_NB
             with suppress(OSError), locked(entry.parent), locked(entry, idle):
                 shutil.rmtree(entry)

@@ -101,7 +101,7 @@ class TestAFixedCluster:
 
         with box.started("train", job, until="Plan:") as (process, _):
             wait_for(lambda: len(checkpoints()) == 2)
-            assert len(list(box.folder.glob("node-*/scratch/copy-*/*.cache"))) == 2
+            assert len(list(box.folder.glob("node-*/scratch/*-copy-*/*.cache"))) == 2
             workers()["0"].kill()
             (box.folder / "remove-1").touch()
             assert process.wait(300) == 0, process.output()

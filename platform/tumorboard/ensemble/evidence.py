@@ -60,6 +60,11 @@ def sample_case(
     return CaseSample(probabilities, truth[:, chosen].T, stands_for, amounts, misses, descriptor)
 
 
+def patient_scales(amounts: np.ndarray) -> np.ndarray:
+    """Each patient's amount of truth, with a floor for those who have little or none."""
+    return np.maximum(amounts, max(1, 0.1 * amounts.mean()))
+
+
 def _miss(found: np.ndarray, real: np.ndarray) -> float:
     return float(np.count_nonzero(found ^ real) / (np.count_nonzero(found | real) or 1))
 
@@ -86,7 +91,7 @@ class Evidence:
         """Errors are divided by the patient's amount of truth, so each patient counts alike."""
         numbers = np.unique(patients, return_inverse=True)[1]
         amounts = np.bincount(numbers, [sample.amounts.sum() for sample in samples])
-        scale = np.maximum(amounts, max(1, 0.1 * amounts.mean()))[numbers]
+        scale = patient_scales(amounts)[numbers]
         row_cases = np.repeat(np.arange(len(samples)), [len(sample.truth) for sample in samples])
         stands_for = np.concatenate([sample.stands_for for sample in samples])
         return cls(

@@ -6,22 +6,20 @@ from functools import cache
 
 import numpy as np
 
-from tumorboard.ensemble.evidence import LOSSES, Evidence
+from tumorboard.ensemble.evidence import LOSSES, Evidence, patient_scales
 
 _MOST_FOR_ALL = 10
 _SAMPLED = 2000
 
 
 def contributions(evidence: Evidence) -> np.ndarray:
-    """A coalition answers with its plain mean, and the empty one with the mean truth."""
+    """A coalition answers with its plain mean, and the empty one guesses."""
     count = evidence.members
-    prior = np.average(evidence.truth, 0, evidence.row_weights)
-    guesses = LOSSES[evidence.loss](np.broadcast_to(prior, evidence.truth.shape), evidence.truth)
 
     @cache
     def loss(coalition: frozenset[int]) -> float:
         if not coalition:
-            return float(guesses @ evidence.row_weights / evidence.patient_count)
+            return _loss_of_guessing(evidence)
         return float(evidence.mean_losses(np.eye(count)[[*coalition]].mean(0, keepdims=True))[0])
 
     gains = np.zeros(count)
@@ -32,6 +30,17 @@ def contributions(evidence: Evidence) -> np.ndarray:
                 [loss(joined) - loss(joined | {member}) for joined in _coalitions(others, size)]
             )
     return gains / count
+
+
+def _loss_of_guessing(evidence: Evidence) -> float:
+    """Of giving every scan the classes' shares, or an empty mask."""
+    if len(evidence.truth) > len(evidence.patients):
+        # Not from the rows, which were drawn where members err and so miss a lesion's inside.
+        amounts = np.bincount(evidence.patients, evidence.amounts.sum(1))
+        return float((amounts / patient_scales(amounts)).mean())
+    shares = np.average(evidence.truth, 0, evidence.row_weights)
+    losses = LOSSES[evidence.loss](np.broadcast_to(shares, evidence.truth.shape), evidence.truth)
+    return float(losses @ evidence.row_weights / evidence.patient_count)
 
 
 def _coalitions(members: list[int], size: int) -> list[frozenset[int]]:

@@ -114,7 +114,7 @@ class Explainer:
         def for_member(name: str, shape: tuple[int, ...]) -> GradCam | None:
             try:
                 return GradCam(bundle.file(f"{member_folder(name)}/{ONNX_FILE}"), shape)
-            except LookupError:
+            except Exception:  # a graph that cannot be cut still answers, without a map
                 return None
 
         self._for_member, self._lock = for_member, threading.Lock()

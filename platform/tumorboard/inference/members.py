@@ -62,6 +62,9 @@ class Members:
                 self._loaded[name] = self._load(name)
         return self._loaded[name]
 
+    def replace(self, members: Mapping[str, Member]) -> None:
+        self._loaded |= members
+
     def _load(self, name: str) -> Member:
         panel, record = self._records[name]
         window = panel.preprocessing.window

@@ -34,6 +34,9 @@ def _block(inputs: int, outputs: int, kernel: int = 3) -> nn.Module:
 
 
 class Locator(nn.Module):
+    checking = False
+    """Set while the loop measures a validation loss, which needs the masks too."""
+
     def __init__(self, slot: Slot, pooled_width: int) -> None:
         super().__init__()
         self.slot = slot
@@ -60,7 +63,7 @@ class Locator(nn.Module):
             return functional.interpolate(masks, self.slot.shape, mode="bilinear")
         found = None if masks is None else masks.detach().sigmoid().mean(1, keepdim=True)
         logits = self.classify(self.pool(features, found))
-        return (logits, masks) if self.training and masks is not None else logits
+        return (logits, masks) if (self.training or self.checking) and masks is not None else logits
 
 
 def _mean_where(features: torch.Tensor, found: torch.Tensor | None) -> torch.Tensor:

@@ -11,7 +11,7 @@ from typing import Any
 
 import ray
 
-from tumorboard.folders import SCRATCH, cache_entry, cache_folder, exclusively, trim_cache
+from tumorboard.folders import HOST, SCRATCH, cache_entry, cache_folder, exclusively, trim_cache
 from tumorboard.pipeline.cluster import beside_the_driver, is_private
 from tumorboard.storage.folder import replacing
 
@@ -47,7 +47,7 @@ class Courier:
             yield path
             return
         try:
-            with cache_entry(SCRATCH, f"copy-{path.parent.name}") as entry:
+            with cache_entry(SCRATCH, f"{HOST}-copy-{path.parent.name}") as entry:
                 with exclusively(entry):
                     if not (entry / path.name).exists():
                         self.copy(path, entry / path.name)

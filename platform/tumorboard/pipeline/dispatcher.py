@@ -59,6 +59,7 @@ class Dispatcher:
         self._units, self._waiting = dict(units), [name for name, _ in units]
         self._runs, self._held = runs, dict[int, tuple[str, str]]()
         self._setbacks: dict[str, list[str]] = defaultdict(list)
+        self._false_starts: dict[int, int] = defaultdict(int)
         self._deadline: float | None = None
         self._status = Status()
         self._lock = threading.RLock()
@@ -86,7 +87,7 @@ class Dispatcher:
             turns = math.ceil(len(self._waiting) / self._runs)
             seconds = self._deadline and (self._deadline - time.monotonic()) / turns
             name = self._waiting.pop(0)
-            self._held[run] = (name, node)
+            self._held[run], self._false_starts[run] = (name, node), 0
             return Turn(name, self._units[name], seconds, self._setbacks[name])
 
     def report(self, name: str, progress: object) -> None:
@@ -120,14 +121,14 @@ class Dispatcher:
         return self._status
 
     def _keep_running(self, run: int, new_trainer: Callable[[], DataParallelTrainer]) -> None:
-        false_starts = 0
         while self._waiting and not self._status.error:
             try:
                 new_trainer().fit()
             except Exception as error:
+                self._false_starts[run] += 1
                 if run in self._held:
                     self.set_back(run, self._why_stopped(run), "Give it a smaller batch_size.")
-                elif (false_starts := false_starts + 1) > _MOST_FALSE_STARTS:
+                elif self._false_starts[run] > _MOST_FALSE_STARTS:
                     cause = str(error).strip().splitlines()[-1][:400]
                     self.fail(f"A training worker cannot start: {cause}")
 

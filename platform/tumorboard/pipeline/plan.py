@@ -85,6 +85,10 @@ def make_plan(
     for task in sorted(tasks, key=lambda task: not task.dense):
         sharing = [c for c in courses.values() if any(p.spec.shares for p in c.pupils)]
         chosen = sharing[0].preprocessing if sharing else preprocessing_for(task)
+        if sharing and (augmentation := sharing[0].pupils[0].lessons[0].augmentation):
+            # Nor may it be mirrored, if the masks may not.
+            alike = job if augmentation.flip else job.model_copy(update={"augment": augmentation})
+            preparation = replace(preparation, job=alike)
         courses[task.name] = preparation.course(task, specs[task.name], chosen)
     guided = {p.name for c in courses.values() for p in c.pupils if p.lessons[0].guide}
     for pupil in (pupil for course in courses.values() for pupil in course.pupils):

@@ -31,6 +31,7 @@ from tumorboard.planning import packing
 from tumorboard.planning.budget import Budget
 from tumorboard.planning.checks import check_names
 from tumorboard.planning.course import Course
+from tumorboard.planning.export import on_the_gpu
 from tumorboard.planning.fine_tuning import Earlier
 from tumorboard.planning.members import choose_tasks
 from tumorboard.planning.rehearsal import rehearse
@@ -98,9 +99,8 @@ class Run:
             panels, results = weigh(
                 graduations, self.job, budget.seconds, until, draft, self.scratch, screen
             )
-        repeat = packing.settled_job(
-            plan.job, [one.course for one in graduations], records / "split.csv"
-        )
+        courses = [graduation.course for graduation in graduations]
+        repeat = packing.settled_job(plan.job, courses, records / "split.csv")
         _save_job(repeat, records / "job.yaml")
         packing.save_signatures(draft, self.split, self.earlier)
         manifest = Manifest(
@@ -113,7 +113,7 @@ class Run:
             job=packing.without_paths(repeat, self.earlier),
             libraries=packing.libraries(),
         )
-        bundle = self.store.publish(self._tested(packing.seal(draft, manifest), records))
+        bundle = self.store.publish(self._tested(packing.seal(draft, manifest), courses, records))
         self.workspace.prune(_keys(plan.courses))
         print_results(screen, bundle.manifest, self.job.scores)
         seconds = time.monotonic() - self.started
@@ -154,9 +154,10 @@ class Run:
                 school = School(plan.job, hardware, self.workspace, courier, screen, storage)
                 yield plan, school, deadline, assessment
 
-    def _tested(self, draft: Bundle, records: Path) -> Bundle:
+    def _tested(self, draft: Bundle, courses: Sequence[Course], records: Path) -> Bundle:
         """The only use of the test part, after all has been learned."""
         predictor = Predictor(draft)
+        predictor.members.replace(on_the_gpu(courses, draft.folder))
         with self.screen.counter("testing") as progress:
             cards, failures = score_cases(predictor, self.audit, self.split.test, progress)
         if failures:

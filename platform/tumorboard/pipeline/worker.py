@@ -1,5 +1,6 @@
 """What a Ray Train worker does: train networks until the queue is empty."""
 
+import re
 import time
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
@@ -22,6 +23,11 @@ if TYPE_CHECKING:
     from tumorboard.training.workspace import Workspace
 
 DIVERGED = "diverged"
+_ADVICE = {
+    DIVERGED: "Give it a lower learning_rate.",
+    OUT_OF_MEMORY: "Give it a smaller batch_size or size.",
+}
+_LOST_PARTNER = re.compile("gloo|nccl|connection (closed|reset)|broken pipe", re.IGNORECASE)
 _SECONDS_TO_SAVE = 1.5
 
 
@@ -73,7 +79,7 @@ def work(config: dict[str, Any]) -> None:
             except Exception as error:
                 if kind := setback_of(error):
                     ray.get(dispatcher.set_back.remote(run, kind, _ADVICE[kind]))
-                elif team.size == 1 or isinstance(error, TumorboardError | OSError):
+                elif team.size == 1 or not _LOST_PARTNER.search(str(error)):
                     ray.get(dispatcher.fail.remote(explain_failure(turn.name, error)))
                     return
                 if team.size > 1:
@@ -81,12 +87,6 @@ def work(config: dict[str, Any]) -> None:
             else:
                 if team.leads:
                     ray.get(dispatcher.finish.remote(run))
-
-
-_ADVICE = {
-    DIVERGED: "Give it a lower learning_rate.",
-    OUT_OF_MEMORY: "Give it a smaller batch_size or size.",
-}
 
 
 def setback_of(error: Exception) -> str | None:

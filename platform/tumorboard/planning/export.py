@@ -1,7 +1,7 @@
 """From the weights that workers left to members that can run."""
 
 import copy
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -50,7 +50,8 @@ def export_pupil(
             witness, _ = exported([earlier or final[fold]], place / member_folder(pupil.name))
         witnesses.append(as_member(course, pupil, place, witness))
     outcomes = tuple(Outcome(**one.notes) for one in saved)
-    return replace(pupil, outcomes=outcomes, gap=gap), witnesses
+    served = replace(pupil.built, network=network)
+    return replace(pupil, built=served, outcomes=outcomes, gap=gap), witnesses
 
 
 def as_member(course: Course, pupil: Pupil, folder: Path, network: nn.Module) -> Member:
@@ -62,6 +63,16 @@ def as_member(course: Course, pupil: Pupil, folder: Path, network: nn.Module) ->
         threads = share_cores(course.preprocessing.dimensions)[1]
         runtime = OnnxRuntime(folder / member_folder(pupil.name) / ONNX_FILE, threads)
     return Member(course.task, course.preprocessing.window, runtime, pupil.spec.inputs)
+
+
+def on_the_gpu(courses: Sequence[Course], folder: Path) -> dict[str, Member]:
+    """The served networks, if this machine has a GPU to test them on."""
+    return {
+        pupil.name: as_member(course, pupil, folder, pupil.built.network)
+        for course in courses
+        for pupil in course.pupils
+        if torch.cuda.is_available() and not pupil.spec.is_head
+    }
 
 
 def _with_weights(pupil: Pupil, weights: Mapping[str, torch.Tensor]) -> nn.Module:

@@ -126,7 +126,7 @@ class Graduation:
                     folder / member_folder(pupil.name),
                     pupil.lessons[0],
                     self.witnesses[0][pupil.name],
-                    weights * len(pupil.lessons),
+                    weights,
                     time_limit,
                 )
         return variants

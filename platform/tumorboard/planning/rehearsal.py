@@ -5,6 +5,7 @@ import time
 from pathlib import Path
 
 import numpy as np
+import torch
 
 from tumorboard.bundles.manifest import member_folder
 from tumorboard.datasets.audit import Audit
@@ -29,7 +30,7 @@ def rehearse(
     course: Course, audit: Audit, scratch: Path, proven: bool, time_limit: float | None
 ) -> float:
     """The seconds that exporting, validating and testing will take. `proven` members do export."""
-    folder, seconds = scratch / "rehearsal", 0.0
+    folder, seconds, on_gpu = scratch / "rehearsal", 0.0, torch.cuda.is_available()
     at_once, threads = share_cores(course.preprocessing.dimensions)
     voxels = [math.prod(audited.extent) for audited in course.cases]
     typical = int(np.argsort(voxels)[len(voxels) // 2])
@@ -43,13 +44,17 @@ def rehearse(
         weights = sum(weight.numel() for weight in network.parameters())
         if proven:
             exporting = 0.4 + weights / 3e7
-            member = Member(course.task, lesson.window, TorchRuntime(network))
+            member = Member(
+                course.task, lesson.window, TorchRuntime(network, "cuda" if on_gpu else "cpu")
+            )
         else:
             export_member(pupil.name, network, examples, folder / member_folder(pupil.name))
             exporting = time.monotonic() - started
             member = as_member(course, pupil, folder, network)
         # PyTorch uses every core on one scan, and is slower at it than the exported member is.
-        window = seconds_for(member.runtime, examples[:1]) / (2 if proven else at_once)
+        window = seconds_for(member.runtime, examples[:1]) / (
+            1 if on_gpu else 2 if proven else at_once
+        )
         copies = 1 + pupil.spec.mirror
         exports = 2 * folds if folds > 1 else 1 + lesson.last_fit
         # The last candidate of a tuned member stands in for whichever will win.

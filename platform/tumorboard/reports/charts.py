@@ -37,8 +37,8 @@ class Chart:
 @contextmanager
 def _drawing(chart: Chart, across: str, up: str) -> Iterator[Any]:
     with matplotlib.rc_context(_STYLE):
-        figure = Figure((4.6, 3.3))
-        axes = figure.add_axes((0.14, 0.15, 0.83, 0.81), xlabel=across, ylabel=up)
+        figure = Figure((4.6, 3.3), layout="constrained")
+        axes = figure.add_subplot(xlabel=across, ylabel=up)
         yield axes
         if 0 < len(axes.get_legend_handles_labels()[1]) <= _MOST_IN_A_LEGEND:
             axes.legend(frameon=False, loc="upper right" if "loss" in up else "lower right")

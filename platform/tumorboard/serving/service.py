@@ -11,7 +11,6 @@ from ray.serve.exceptions import RayServeException
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 
-from tumorboard.bundles.bundle import Bundle
 from tumorboard.errors import StorageError
 from tumorboard.inference.router import Wishes
 from tumorboard.serving.engine import Engine, OnProgress
@@ -36,13 +35,11 @@ class Service:
         self._events: list[Scanned | Served] = []
         self._members_in_all: dict[str, int] = {}
         self.information: Reply = {}
-
-    @property
-    def version(self) -> str:
-        return self.information["version"]
+        self.version = ""
+        """As the store names it."""
 
     async def start(self) -> None:
-        await self._take_up(await asyncio.to_thread(self._model.bundle))
+        await self._take_up(await asyncio.to_thread(self._model.current))
         self._in_background(self._keep_sending_events())
         if not self._model.pinned:
             self._in_background(self._follow_the_store())
@@ -52,7 +49,7 @@ class Service:
             await self._engine.check()
         except STAGE_DOWN:
             raise unavailable("A stage of the model is not answering.") from None
-        return {"status": "ok", "version": self.version}
+        return {"status": "ok", "version": self.information["version"]}
 
     async def predict(self, request: Request, wishes: Wishes) -> Reply:
         with self._intake.admitted() as ticket:
@@ -129,14 +126,16 @@ class Service:
     def _job_ended(self) -> None:
         self._running_jobs -= 1
 
-    async def _take_up(self, bundle: Bundle) -> None:
+    async def _take_up(self, current: str | None) -> None:
         """Requests go to the old version until every stage has loaded the new one."""
-        version, panels = bundle.manifest.version, bundle.manifest.panels
+        bundle = await asyncio.to_thread(self._model.bundle, current)
+        version, panels = str(current), bundle.manifest.panels
         await asyncio.to_thread(bundle.verify)
         await self._engine.load(version)
         weighted = (p.members[n].name for p in panels for n, w in enumerate(p.routing.weights) if w)
         self._members_in_all[version] = len({*weighted, *(n for p in panels for n in p.networks)})
         self.information = information_on(bundle.manifest) | {"refused_version": None}
+        self.version = version
 
     async def _follow_the_store(self) -> None:
         refused, looks = None, 0
@@ -148,7 +147,7 @@ class Service:
                 if current in (None, self.version):
                     self.information["refused_version"] = refused = None
                 elif current != refused or looks % _LOOKS_BEFORE_ANOTHER_TRY == 0:
-                    await self._take_up(await asyncio.to_thread(self._model.bundle, current))
+                    await self._take_up(current)
             except StorageError:
                 continue  # what is loaded goes on serving
             except Exception as error:

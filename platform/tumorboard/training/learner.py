@@ -58,10 +58,10 @@ class Learner:
 
     def check(self, batches: list[Batch]) -> float:
         """The loss without augmentation, learning nothing."""
-        self.network.eval()
+        self._set_checking(True)
         with torch.no_grad():
             losses = [self._loss(self.network, batch).item() for batch in batches]
-        self.network.train()
+        self._set_checking(False)
         return sum(losses) / len(losses)
 
     def state(self) -> Tensors:
@@ -83,6 +83,11 @@ class Learner:
             laid_out = torch.empty_like(like).copy_(value) if name != "step" else value
             moments.setdefault(int(number), {})[name] = laid_out
         self._optimiser.load_state_dict(self._optimiser.state_dict() | {"state": moments})
+
+    def _set_checking(self, checking: bool) -> None:
+        for part in self.network.train(not checking).modules():
+            if hasattr(part, "checking"):
+                vars(part)["checking"] = checking
 
     def _loss(self, network: nn.Module, batch: Batch) -> torch.Tensor:
         images, lesson = batch["image"], self._lesson
