@@ -71,7 +71,7 @@ def test_fine_tuning_starts_from_the_weights_and_tests_on_no_patient_they_saw(tr
     member = yaml.safe_load((trained.run / "job.yaml").read_text())["members"][0]
     members = [member | {"steps": 2, "learning_rate": 1e-6}]
     job = sandbox.write_job(members=members, start_from=str(trained.store), seed=5)
-    done = sandbox.run("train", job, "--data", trained.data, "--set", "split.test=0.5")
+    done = sandbox.run("train", job, "--data", trained.data)
     model = tumorboard.load(sandbox.folder / "tumorboard-store")
     before, after = (
         load_file(folder / "members" / member["name"] / "weights.safetensors")["0.weight"]
@@ -80,7 +80,8 @@ def test_fine_tuning_starts_from_the_weights_and_tests_on_no_patient_they_saw(tr
     assert after == pytest.approx(before, abs=1e-4)
     assert "were seen by the earlier bundle" in done.stdout
     unseen_before = manifest_of(trained.bundle)["data"]["cases"]["test"]
-    assert 0 < model.bundle.manifest.data.cases["test"] <= unseen_before
+    cases = model.bundle.manifest.data.cases
+    assert cases["validation"] + cases["test"] <= unseen_before and cases["validation"] > 0
     assert model.bundle.manifest.job["start_from"] == trained.bundle.name
 
 

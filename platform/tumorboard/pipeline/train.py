@@ -200,7 +200,7 @@ def open_run(job: Job, screen: Screen, started: float) -> Iterator[Run]:
         with screen.counter("auditing") as progress:
             audit = audit_data(path, scratch, job.reading, progress)
         split = split_cases(audit, job.split, job.seed)
-        split = earlier.keeping_seen_in_training(audit, split) if earlier else split
+        split = earlier.keeping_seen_in_training(job, audit, split) if earlier else split
         yield Run(job, audit, split, store, workspace, scratch, screen, started, earlier)
 
 

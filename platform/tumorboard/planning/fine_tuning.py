@@ -10,8 +10,11 @@ from torch import nn
 from tumorboard.bundles.bundle import Bundle
 from tumorboard.bundles.manifest import SIGNATURES_FILE, WEIGHTS_FILE, member_folder
 from tumorboard.datasets.audit import Audit
+from tumorboard.datasets.audited import AuditedCase
+from tumorboard.datasets.case import SplitPart
 from tumorboard.datasets.signatures import seen_groups
 from tumorboard.datasets.splits import Split
+from tumorboard.datasets.stratify import hold_out
 from tumorboard.errors import TumorboardError
 from tumorboard.job import Job, validated
 from tumorboard.members.spec import MemberSpec
@@ -47,17 +50,35 @@ class Earlier:
         panels = self.bundle.manifest.panels
         return next((panel.preprocessing for panel in panels if panel.task.name == task), None)
 
-    def keeping_seen_in_training(self, audit: Audit, split: Split) -> Split:
+    def keeping_seen_in_training(self, job: Job, audit: Audit, split: Split) -> Split:
         """A patient that the earlier bundle learned from is not unseen by its descendants."""
-        seen = seen_groups(audit, self.signatures)
-        moved = [one for one in split.validation + split.test if one.group in seen]
-        note = f"{len(moved)} held-out case(s) were seen by the earlier bundle, and now train."
+        seen, cases = (
+            seen_groups(audit, self.signatures),
+            split.train + split.validation + split.test,
+        )
+        if not any(one.group in seen for one in split.validation + split.test):
+            return split
+        unseen = [one for one in cases if one.group not in seen]
+        parts: dict[SplitPart, list[AuditedCase]] = {
+            "validation": split.validation,
+            "test": split.test,
+        }
+        part_of = {one.group: p for p, own in parts.items() for one in own if one.group not in seen}
+        if unseen and not (job.split.file or audit.part_counts):
+            # The parts are drawn again from the new patients, of whom some must still train.
+            held = max(len(unseen), 1.5 * (len(split.validation) + len(split.test)))
+            shares = {part: len(own) / held for part, own in parts.items() if own}
+            part_of = hold_out(unseen, shares, job.seed)
+        count = len(cases) - len(unseen)
         return replace(
             split,
-            train=split.train + moved,
-            validation=[one for one in split.validation if one.group not in seen],
-            test=[one for one in split.test if one.group not in seen],
-            notes=split.notes + [note] * bool(moved),
+            train=[one for one in cases if one.group not in part_of],
+            validation=[one for one in cases if part_of.get(one.group) == "validation"],
+            test=[one for one in cases if part_of.get(one.group) == "test"],
+            notes=[
+                *split.notes,
+                f"{count} case(s) were seen by the earlier bundle, and only train.",
+            ],
         )
 
     def load_into(self, network: nn.Module, name: str) -> None:

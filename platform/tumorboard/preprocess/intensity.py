@@ -15,8 +15,15 @@ def thinned(channel: np.ndarray) -> np.ndarray:
     return channel[(slice(None, None, stride),) * channel.ndim].astype(np.float32).ravel()
 
 
-def _air_and_threshold(values: np.ndarray) -> tuple[float, float]:
-    low, high = np.quantile(values, [0.005, 0.995]).tolist()
+def _quantile(ordered: np.ndarray, share: float) -> float:
+    """Sorting once is several times quicker than NumPy's own quantile and median."""
+    place, part = divmod(share * (len(ordered) - 1), 1)
+    below, above = ordered[int(place)], ordered[min(int(place) + 1, len(ordered) - 1)]
+    return float(below + part * (above - below))
+
+
+def _air_and_threshold(ordered: np.ndarray) -> tuple[float, float]:
+    low, high = _quantile(ordered, 0.005), _quantile(ordered, 0.995)
     return low, low + _AIR_SHARE * (high - low)
 
 
@@ -24,7 +31,7 @@ def body_box(array: np.ndarray) -> Box:
     """The extent of what is brighter than air in any channel, with a small margin."""
     body: np.ndarray = np.zeros(array.shape[1:], bool)
     for channel in array:
-        body |= channel > _air_and_threshold(thinned(channel))[1]
+        body |= channel > _air_and_threshold(np.sort(thinned(channel)))[1]
     box = []
     for axis, side in enumerate(body.shape):
         profile = body.sum(tuple(other for other in range(body.ndim) if other != axis))
@@ -38,11 +45,11 @@ def normalise_mr(image: np.ndarray) -> np.ndarray:
     """MR has no units: scale each channel so that its typical tissue is at one."""
     scaled = np.zeros_like(image)
     for channel, output in zip(image, scaled, strict=True):
-        values = thinned(channel)
+        values = np.sort(thinned(channel))
         air, threshold = _air_and_threshold(values)
         tissue = values[values > threshold]
         if tissue.size:
-            np.clip((channel - air) / (np.median(tissue) - air), 0, 8, out=output)
+            np.clip((channel - air) / (_quantile(tissue, 0.5) - air), 0, 8, out=output)
     return scaled
 
 
