@@ -87,9 +87,11 @@ def compare_servers(location, requests, seconds):
         rate, median = closed_loop(port, requests, clients, seconds)
         print(f"{name}, {clients} clients: {rate:.1f} a second, median {1000 * median:.1f} ms")
 
-    with server([*OURS, "serve", location, "--port", port := free_port()], port, requests[0]):
-        for clients in CLIENTS:
-            measure("tumorboard", port, clients)
+    for form in ([], ["--graph"]):
+        command = [*OURS, "serve", location, *form, "--port", port := free_port()]
+        with server(command, port, requests[0]):
+            for clients in CLIENTS:
+                measure(" ".join(["tumorboard", *form]), port, clients)
     for stack in ("torch", "onnx", "single"):
         for clients in CLIENTS:
             port, workers = free_port(), 1 if clients == 1 else usable_cores()

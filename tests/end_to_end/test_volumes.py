@@ -13,8 +13,18 @@ from PIL import Image
 
 import tumorboard
 from scans.scan_files import reoriented, world_points, write_dicom_series, write_itk, write_nifti
-from support.sandbox import QUICK_SEARCH, TINY, Sandbox, read_table, wait_for, write_table
+from support.sandbox import (
+    QUICK_SEARCH,
+    TINY,
+    Sandbox,
+    copy_as,
+    manifest_of,
+    read_table,
+    wait_for,
+    write_table,
+)
 from tumorboard.bundles.bundle import Bundle
+from tumorboard.inference.members import Member
 
 AFFINE = np.array([[1.0, 0, 0, -20], [0, 1.5, 0, 7], [0, 0, 2, 3], [0, 0, 0, 1]])
 
@@ -87,6 +97,25 @@ def test_a_head_gets_one_mask_in_world_space_however_it_is_stored(volumes, sandb
     millilitres = np.count_nonzero(labels == 1) * 3 / 1000
     assert float(rows[0]["label_1_volume_ml"]) == pytest.approx(millilitres, rel=0.25)
     assert [bool(row["dicom_seg"]) for row in rows] == ["series" in row["input"] for row in rows]
+
+
+def test_later_members_see_only_what_the_first_wave_suspects(volumes, tmp_path, monkeypatch):
+    panels = manifest_of(volumes.model.bundle.folder)["panels"]
+    cascade = {"first_wave": ["unet"], "most_need": None, "share_answered": 0}
+    panels[1] |= {"cascade": cascade, "routing": {"weights": [0.9, 0.1]}}
+    model = tumorboard.load(
+        copy_as(volumes.model.bundle.folder, "focused", tmp_path, panels=panels)
+    )
+    monkeypatch.setattr("tumorboard.inference.cascade._FAINT", 0.9)
+    seen, hear = [], Member.__call__
+    monkeypatch.setattr(
+        Member, "__call__", lambda *given: seen.append(given[1][0].size) or hear(*given)
+    )
+    scan = write_nifti(tmp_path / "head.nii", head(105)[0], AFFINE)
+    focused = model.predict(scan)
+    whole = model.predict(scan, all_members=True)
+    assert not focused.unfamiliar and seen[2] < 0.8 * seen[5]
+    assert (focused.mask != whole.mask).sum() < 0.05 * (whole.mask > 0).sum()
 
 
 def test_a_picture_is_refused_by_a_model_of_volumes(volumes, tmp_path):

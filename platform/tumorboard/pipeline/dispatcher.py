@@ -136,9 +136,10 @@ class Dispatcher:
         name, node = self._held[run]
         # Ray takes a while to declare a node dead. A task sent there runs, or fails when it does.
         there = NodeAffinitySchedulingStrategy(node, soft=False)
-        probe = ray.remote(num_cpus=0, max_retries=0, scheduling_strategy=there)(lambda: None)
+        probe: Any = ray.remote(num_cpus=0, max_retries=0)(lambda: None)
         try:
-            ray.get(probe.remote(), timeout=_SECONDS_TO_NOTICE_A_LOST_NODE)
+            sent = probe.options(scheduling_strategy=there).remote()
+            ray.get(sent, timeout=_SECONDS_TO_NOTICE_A_LOST_NODE)
         except ray.exceptions.RayError:
             return NODE_LOST
         # The system's own killer leaves no word, so a second death is put down to memory.

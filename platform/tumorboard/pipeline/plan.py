@@ -89,7 +89,7 @@ def make_plan(
             # Nor may it be mirrored, if the masks may not.
             alike = job if augmentation.flip else job.model_copy(update={"augment": augmentation})
             preparation = replace(preparation, job=alike)
-        courses[task.name] = preparation.course(task, specs[task.name], chosen)
+        courses[task.name] = preparation.course(task, specs[task.name], chosen, *sharing)
     guided = {p.name for c in courses.values() for p in c.pupils if p.lessons[0].guide}
     for pupil in (pupil for course in courses.values() for pupil in course.pupils):
         if pupil.spec.shares and pupil.spec.shares not in guided:

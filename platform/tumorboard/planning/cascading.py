@@ -43,8 +43,8 @@ class CascadeSearch:
             return None
         order = used[self.costs[used].argsort(kind="stable")]
         waves = [np.isin(np.arange(len(self.costs)), order[:n]) for n in range(1, len(order))]
-        windows = np.array([count_windows(truth.shape[1:], self.window) for truth in self._truths])
-        fit = self._focusing if windows.mean() > 2 else self._stopping
+        # A volume nearly always has a doubtful part, so every member sees that part of it.
+        fit = self._focusing if self.task.dense and len(self.window) == 3 else self._stopping
         found = [
             (spared * self.costs[used][~wave[used]].sum() / self.costs[used].sum(), cascade)
             for wave in waves[:_MOST_WAVES]
@@ -52,11 +52,6 @@ class CascadeSearch:
         ]
         saving, cascade = max(found, key=lambda pair: pair[0], default=(0, None))
         return cascade if saving >= _LEAST_SAVING else None
-
-    @property
-    def _truths(self) -> list[np.ndarray]:
-        truths = [self.hearings.cache.get(n, "truth") for n in range(len(self.hearings.cases))]
-        return truths if self.task.dense else [np.empty((0, *self.window))]
 
     def _stopping(self, wave: np.ndarray) -> list[tuple[float, Cascade]]:
         """For each weight on the neighbours' regret, the share of cases spared, and the rule."""

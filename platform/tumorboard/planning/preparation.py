@@ -29,7 +29,7 @@ from tumorboard.preprocess.preprocessing import Preprocessing
 from tumorboard.preprocess.texture import TEXTURE
 from tumorboard.scans.orientation import left_right_axis
 from tumorboard.tasks import TASKS, Task
-from tumorboard.training.examples import example_maker
+from tumorboard.training.examples import example_maker, guided_by
 from tumorboard.training.lesson import Lesson, slot_for
 from tumorboard.workers import ordered_map, usable_cores
 
@@ -52,8 +52,13 @@ class Preparation:
     earlier: Earlier | None = None
 
     def course(
-        self, task: Task, specs: Sequence[MemberSpec], preprocessing: Preprocessing
+        self,
+        task: Task,
+        specs: Sequence[MemberSpec],
+        preprocessing: Preprocessing,
+        masks: Course | None = None,
     ) -> Course:
+        """`masks` is a course with the same preprocessing, whose scans need not be read again."""
         job, split = self.job, self.split
         cases = [one for one in split.train + split.validation if task.has_truth(one.case)]
         heads = [spec for spec in specs if spec.is_head]
@@ -82,7 +87,14 @@ class Preparation:
                 pupil = Pupil(candidate, built, (), (), settings, spec if settings else None)
                 entrants.append((name, pupil, own_guide))
 
-        cache = self._cached(task, preprocessing, guide, cases)
+        if guide and masks and masks.cases == cases:
+            examples = (
+                guided_by(masks.cache, number, task, audited.case)
+                for number, audited in enumerate(cases)
+            )
+            cache = Cache.write(self.scratch / f"{task.name}.cache", examples)
+        else:
+            cache = self._cached(task, preprocessing, guide, cases)
         training = cache.subset(sorted(set(range(len(cases))) - set(folds[0] * (len(folds) == 1))))
         if job.preprocess.crop is None and training.stack("cropped_away").mean() > 0.005:
             # Masks reach into what looks like air, where a cropped model could never find them.

@@ -53,6 +53,9 @@ class Classification(Task):
         return case.label is not None
 
     def truth(self, case: "Case", scan: Scan, audit: "Audit") -> np.ndarray:
+        return self.one_hot(case)
+
+    def one_hot(self, case: "Case") -> np.ndarray:
         """All false for a class that the model never learned, so that the case counts as wrong."""
         return np.array([name.casefold() == str(case.label).casefold() for name in self.classes])
 

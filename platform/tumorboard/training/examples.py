@@ -5,11 +5,12 @@ from collections.abc import Callable
 import numpy as np
 
 from tumorboard.datasets.audit import Audit
+from tumorboard.datasets.cache import Cache
 from tumorboard.datasets.case import Case
 from tumorboard.ensemble.descriptor import describe
 from tumorboard.preprocess.preprocessing import Preprocessing
 from tumorboard.scans import read_scan
-from tumorboard.tasks import Task
+from tumorboard.tasks import Classification, Task
 
 TARGET_SCALE = 255
 """Targets are cached as bytes, which keeps the soft edges of a resized mask."""
@@ -27,12 +28,9 @@ def example_maker(
         truth = task.truth(case, scan, audit)
         target = task.to_prepared(truth, placement)
         kept = placement.crop(truth) if task.dense else truth
-        example = {
+        example = _labelled(target) | {
             "image": image,
             "descriptor": describe(image),
-            "target": _as_bytes(target),
-            "amounts": target.reshape(len(target), -1).sum(1),
-            "points": np.stack([_spread_points(region) for region in target]),
             "cropped_away": np.array(1 - (np.count_nonzero(kept) + 1) / (truth.sum() + 1)),
         }
         if guide:
@@ -40,6 +38,22 @@ def example_maker(
         return example
 
     return make
+
+
+def guided_by(masks: Cache, number: int, task: Task, case: Case) -> dict[str, np.ndarray]:
+    """A classifier's example, from the same case in a segmenter's cache."""
+    assert isinstance(task, Classification)
+    shared = {name: masks.get(number, name) for name in ("image", "descriptor")}
+    further = {"guide": masks.get(number, "target"), "cropped_away": np.array(0.0)}
+    return _labelled(task.one_hot(case).astype(np.float32)) | shared | further
+
+
+def _labelled(target: np.ndarray) -> dict[str, np.ndarray]:
+    return {
+        "target": _as_bytes(target),
+        "amounts": target.reshape(len(target), -1).sum(1),
+        "points": np.stack([_spread_points(region) for region in target]),
+    }
 
 
 def _as_bytes(target: np.ndarray) -> np.ndarray:
