@@ -3,6 +3,7 @@
 The cache is made of entries: folders two levels down, each locked for as long as it is in use.
 """
 
+import errno
 import fcntl
 import os
 import platform
@@ -81,6 +82,13 @@ def scratch_folder() -> Iterator[Path]:
     with cache_entry(SCRATCH, f"{HOST}-{secrets.token_hex(8)}") as folder:
         try:
             yield folder
+        except OSError as error:
+            if error.errno != errno.ENOSPC or error.filename:
+                raise
+            raise TumorboardError(
+                f"A disk is full, most likely that of {cache_folder()}. Free some space, or set "
+                "TUMORBOARD_HOME to a folder on another disk."
+            ) from error
         finally:
             shutil.rmtree(folder, ignore_errors=True)
 

@@ -3,7 +3,7 @@ const element = (id) => document.getElementById(id);
 const LAYERS = ["mask", "uncertainty", "grad_cam"];
 const SUFFIXES = { png: "png", nifti: "nii.gz", dicom: "dcm" };
 const MEASURES = {
-  count: "lesions",
+  count: "separate parts",
   voxels: "voxels",
   volume_ml: "volume, mL",
   area_mm2: "area, mm²",
