@@ -22,6 +22,7 @@ from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 OUT_OF_MEMORY, STOPPED, NODE_LOST = "ran out of memory", "its worker stopped", "its node was lost"
+_NO_TIME = "got no worker within the time limit. Run the job again: finished work is kept."
 _MOST_SETBACKS = 2
 _MOST_LOST_NODES = 20
 _MOST_FALSE_STARTS = 4
@@ -82,6 +83,10 @@ class Dispatcher:
         """The next network, and its share of the time that is left."""
         with self._lock:
             self._held.pop(run, None)
+            if self._deadline and time.monotonic() > self._deadline:
+                # A few steps would make a useless member, which a resumed run would then keep.
+                self._status.left_out |= dict.fromkeys(self._waiting, _NO_TIME)
+                self._waiting.clear()
             if not self._waiting:
                 return None
             turns = math.ceil(len(self._waiting) / self._runs)

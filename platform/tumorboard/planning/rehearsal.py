@@ -30,7 +30,7 @@ def rehearse(
     course: Course, audit: Audit, scratch: Path, proven: bool, time_limit: float | None
 ) -> float:
     """The seconds that exporting, validating and testing will take. `proven` members do export."""
-    folder, seconds, on_gpu = scratch / "rehearsal", 0.0, torch.cuda.is_available()
+    folder, on_gpu = scratch / "rehearsal", torch.cuda.is_available()
     at_once, threads = share_cores(course.preprocessing.dimensions)
     voxels = [math.prod(audited.extent) for audited in course.cases]
     typical = int(np.argsort(voxels)[len(voxels) // 2])
@@ -51,24 +51,23 @@ def rehearse(
             export_member(pupil.name, network, examples, folder / member_folder(pupil.name))
             exporting = time.monotonic() - started
             member = as_member(course, pupil, folder, network)
-        # PyTorch uses every core on one scan, and is slower at it than the exported member is.
-        window = seconds_for(member.runtime, examples[:1]) / (
-            1 if on_gpu else 2 if proven else at_once
-        )
+        # PyTorch has used every core on one window. Exported, pictures go several at once.
+        speed_up = 1 if on_gpu else min(at_once, 2) if proven else at_once
+        alone = seconds_for(member.runtime, examples[:1])
+        window = alone / speed_up
         copies = 1 + pupil.spec.mirror
         exports = 2 * folds if folds > 1 else 1 + lesson.last_fit
         # The last candidate of a tuned member stands in for whichever will win.
         members[pupil.name] = member
-        by_member[pupil.name] = (window * copies, exporting * copies * exports, weights)
+        compiling = seconds_to_compile(alone * copies * folds, weights * folds, time_limit)
+        by_member[pupil.name] = (window * copies, exporting * copies * exports + compiling)
         network.cpu()
     heads = fit_heads(course, members, folder, scratch, rehearsing=True)
     for_heads = min(course.head_cases, len(course.cache)) if heads else 0
     runs: float = windows * (len(course.held_out) + for_heads + folds * len(course.test))
     if windows > 1:
         runs += windows * len(course.test) * folds / 2  # the served cascade, again near the lesion
-    for window, exporting, weights in by_member.values():
-        compiling = seconds_to_compile(window * at_once * folds, weights * folds, time_limit)
-        seconds += exporting + window * runs + compiling
+    seconds = sum(once + window * runs for window, once in by_member.values())
 
     started, case = time.monotonic(), course.cases[typical].case
     scan = read_scan(case.source)
