@@ -1,6 +1,6 @@
 """The service at twice what it can answer: its statuses and its memory, minute by minute.
 
-python benchmarks/overload.py MODEL FOLDER_OF_SCANS [MINUTES]
+python benchmarks/overload.py MODEL FOLDER_OF_SCANS [MINUTES [REQUESTS_A_SECOND]]
 """
 
 import asyncio
@@ -41,14 +41,14 @@ async def flood(port, requests, rate, minutes, process):
     await asyncio.gather(*under_way)
 
 
-def main(model, folder, minutes=10):
+def main(model, folder, minutes=10, rate=0):
     requests = [request_for(path) for path in sorted(Path(folder).iterdir())[:500]]
     command = [sys.executable, "-m", "tumorboard", "serve", model, "--port", port := free_port()]
     with server(command, port, requests[0]) as process:
         closed_loop(port, requests, 16, 2)
         capacity, _ = closed_loop(port, requests, 16, 5)
         print(f"capacity {capacity:.0f} a second", flush=True)
-        asyncio.run(flood(port, requests, 2 * capacity, int(minutes), process))
+        asyncio.run(flood(port, requests, float(rate) or 2 * capacity, int(minutes), process))
 
 
 if __name__ == "__main__":

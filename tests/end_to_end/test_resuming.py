@@ -92,11 +92,11 @@ def test_a_saved_plan_has_every_step_count_and_trains_both_tasks_at_once(trained
         locator | {"name": "mask", "task": "segment", "shares": "both", "mirror": True},
     ]
     job = sandbox.write_job(
-        members=members, preprocess={"size": 32}, last_fit=True, time_limit="10m"
+        members=members, preprocess={"size": 32}, last_fit=True, time_limit="10h"
     )
     sandbox.run("train", job, "--data", trained.data, "--save-plan", "plan.yaml")
     plan = yaml.safe_load((sandbox.folder / "plan.yaml").read_text())
-    assert plan["members"][0]["steps"] >= 1500 and "time_limit" not in plan
+    assert plan["members"][0]["steps"] == 200 * 132 / 8 and "time_limit" not in plan
     assert open_store(sandbox.folder / "tumorboard-store").versions() == []
 
     sandbox.run("train", "plan.yaml", "--set", "members.0.steps=300")
