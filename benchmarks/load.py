@@ -35,8 +35,10 @@ async def exchange(connection, request):
     reader, writer = connection
     writer.write(request)
     head = (await reader.readuntil(b"\r\n\r\n")).lower()
-    length = int(head.partition(b"content-length:")[2].split()[0])
-    return int(head.split()[1]), await reader.readexactly(length)
+    status, length = int(head.split()[1]), head.partition(b"content-length:")[2]
+    if length:
+        return status, await reader.readexactly(int(length.split()[0]))
+    return status, await reader.readuntil(b"0\r\n\r\n")  # Serve's proxy answers in chunks
 
 
 def closed_loop(port, requests, clients, seconds):
