@@ -24,6 +24,10 @@ def is_safe_name(name: str) -> bool:
     return not {"", ".", ".."} & set(name.split("/"))
 
 
+def _safe_files(place: Place) -> dict[str, Listed]:
+    return {name: listed for name, listed in place.files().items() if is_safe_name(name)}
+
+
 def scans_under(place: Place) -> tuple[Place, dict[str, Listed], str]:
     """The prefix and its files; or, where `place` names one file, the prefix above and its name."""
     from tumorboard.storage.bucket import Bucket
@@ -32,7 +36,7 @@ def scans_under(place: Place) -> tuple[Place, dict[str, Listed], str]:
     above, name = place.split()
     if name and (listed := above.listing(name)):
         return above, {name: listed}, name
-    files = {key: listed for key, listed in place.files().items() if is_safe_name(key)}
+    files = _safe_files(place)
     if not files:
         raise StorageError(f"{place}: there is nothing here. Check the path.")
     return place, files, ""
@@ -48,7 +52,7 @@ def local_data(location: str | Path) -> Iterator[Path]:
     source, files, name = scans_under(place)
     if name and not name.lower().endswith(".zip"):
         # A table names the scans beside it.
-        files = {key: listed for key, listed in source.files().items() if is_safe_name(key)}
+        files = _safe_files(source)
     size, limit = sum(listed.size for listed in files.values()), cache_limit()
     if size > limit:
         raise StorageError(
