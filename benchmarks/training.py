@@ -96,7 +96,7 @@ def main():
     parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
     parser.add_argument("--every-task", action="store_true", help="give Tumorboard no --task")
     arguments = parser.parse_args()
-    shares, seconds = ({run: [] for run in arguments.runs} for _ in range(2))
+    shares, by_case, seconds = ({run: [] for run in arguments.runs} for _ in range(3))
     with scratch_folder() as scratch:
         audit = audit_data(arguments.data.absolute(), scratch)
         for seed in arguments.seeds:
@@ -106,11 +106,16 @@ def main():
             split.save(arguments.out / f"seed-{seed}/split.csv")
             write_cases(split, arguments.out / f"seed-{seed}/cases.csv")
             for run in arguments.runs:
-                folder = arguments.out / f"seed-{seed}" / run.replace(":", "-")
-                folder.mkdir(exist_ok=True)
+                peer, limit = run.split(":")
+                both = peer == "tumorboard" and arguments.every_task
+                name = f"{peer}-{limit}" + f"-{task.name}" * (not both)
+                (folder := arguments.out / f"seed-{seed}" / name).mkdir(exist_ok=True)
                 if not (folder / "seconds").exists():
-                    train(*run.split(":"), arguments, seed, folder)
-                tallies = np.stack(list(tallies_of(folder, task, audit, split.test)))
+                    train(peer, limit, arguments, seed, folder)
+                if not (kept := folder / f"{task.name}.npy").exists():
+                    np.save(kept, np.stack(list(tallies_of(folder, task, audit, split.test))))
+                tallies = np.load(kept)
+                by_case[run].append(task.scores(tallies, patients).get("dice_per_case"))
                 shares[run].append(task.shares(tallies, patients))
                 seconds[run].append(float((folder / "seconds").read_text()))
     first = np.concatenate(shares[arguments.runs[0]], 1)
@@ -122,6 +127,8 @@ def main():
             f" in {np.mean(seconds[run]):.0f} s; lead over the first {lead.value:+.4f}"
             f" ({lead.low:+.4f} to {lead.high:+.4f})"
         )
+        if task.dense:
+            print(f"  dice_per_case {np.mean(by_case[run]):.4f} {np.round(by_case[run], 4)}")
 
 
 if __name__ == "__main__":

@@ -108,7 +108,6 @@ def test_test_labels_change_nothing_that_is_learned_from(pictures, rows, supplie
     relabelled = [(row[0], label, *row[2:]) if row[3] == "test" else row for row in rows]
     before, after = (split_table(pictures, each, supplier, 0) for each in (rows, relabelled))
     assert (before.train, before.validation) == (after.train, after.validation)
-    assert before.classes == after.classes
 
 
 AUDIT_ROWS = st.lists(
@@ -178,7 +177,7 @@ def test_a_test_folder_is_honoured_without_its_leaks(tmp_path):
     save(tmp_path / "Testing/a/copy.jpg", anatomy("Training/a/0.png"))
     split = split_cases(audit(tmp_path), SplitOptions(), 0)
     assert names(split)[2:] == [["Testing/b/clean.png"], ["Testing/a/copy.jpg"]]
-    assert (len(split.train), len(split.validation), split.classes) == (6, 1, ("a",))
+    assert (len(split.train), len(split.validation)) == (6, 1)
     assert "Class 'b' has no training cases, so it cannot be learned." in split.notes
 
 

@@ -18,7 +18,9 @@ from tumorboard.planning.hardware import ASSUMED, Hardware, Speed
 from tumorboard.planning.members import choose_tasks, name_members
 from tumorboard.planning.planner import Planner
 from tumorboard.planning.preparation import Preparation, is_one_sided
-from tumorboard.planning.preprocessing import choose_preprocessing
+from tumorboard.planning.preprocessing import choose_patch, choose_preprocessing
+from tumorboard.preprocess.preprocessing import Preprocessing
+from tumorboard.scans import GREY, Channels
 from tumorboard.tasks import Classification, Segmentation
 
 
@@ -54,6 +56,14 @@ def test_mr_is_cropped_and_mirrored_and_patches_are_drawn_to_small_lesions(tmp_p
     images, targets = (tensor.numpy() for tensor in lesson.feed().batch(0, 100).values())
     assert 40 < targets.any((1, 2, 3, 4)).sum() < 80
     assert images[targets == 1].min() > 1.7
+
+
+@pytest.mark.parametrize(
+    ("extent", "patch"), [((35, 50, 35), (32, 48, 32)), ((200, 200, 9), (40, 56, 16))]
+)
+def test_a_patch_fits_in_a_typical_volume_and_in_the_window(extent, patch):
+    chosen = Preprocessing(channels=Channels(names=GREY), window=(40, 56, 48), spacing=(1, 1, 1))
+    assert choose_patch(chosen, [SimpleNamespace(extent=extent, spacing=(1, 1, 1))], 8) == patch
 
 
 def test_ct_is_recognised_and_windowed_round_the_labelled_tissue(tmp_path):

@@ -72,6 +72,14 @@ def test_new_patients_are_familiar_though_each_patients_slices_are_alike():
     assert (familiarity.strangeness(3 * new) > 1).mean() > 0.95
 
 
+def test_what_lies_between_two_kinds_of_scan_is_unfamiliar():
+    random = np.random.default_rng(0)
+    known, new = random.normal(size=(2, 600, 4)) + 40 * (np.arange(600)[:, None] % 2)
+    familiarity = Familiarity.fit(known, np.arange(600) // 10)
+    assert (familiarity.strangeness(new) > 1).mean() < 0.05
+    assert familiarity.strangeness(np.full(4, 20.0)) > 1
+
+
 def test_intervals_resample_patients_not_slices_and_leads_are_paired():
     patients = np.repeat(np.arange(20), 50)
 

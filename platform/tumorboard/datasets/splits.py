@@ -26,11 +26,6 @@ class Split:
     """Supplied test cases that share a group with a training or validation case."""
     notes: list[str] = field(default_factory=list)
 
-    @property
-    def classes(self) -> tuple[str, ...]:
-        """The classes that can be learned. Unlike the audit's, no test label affects them."""
-        return tuple(sorted(_labels(self.train + self.validation)))
-
     def save(self, path: Path) -> None:
         """Writes a table that `SplitOptions.file` reads back to the same split."""
         parts = {

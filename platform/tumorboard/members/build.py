@@ -68,4 +68,4 @@ def _fitted(spec: MemberSpec, slot: Slot) -> Built:
     if by_slice:
         depth = slot.shape[slot.slice_axis]
         network = SliceWise(network, slot.slice_axis, depth, spec.context, slot.dense)
-    return replace(built, network=network)
+    return replace(built, network=network, any_size=built.any_size and network is built.network)

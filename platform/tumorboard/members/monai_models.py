@@ -46,7 +46,7 @@ def _unet(slot: Slot, options: dict[str, Any]) -> Built:
     downs = [
         parts[0] for parts in levels if len(parts) == 3 and isinstance(parts[1], SkipConnection)
     ]
-    return Built(network, 2**halvings, stages=tuple(downs))
+    return Built(network, 2**halvings, stages=tuple(downs), any_size=True)
 
 
 @_register("SegResNet")
@@ -57,7 +57,8 @@ def _segresnet(slot: Slot, options: dict[str, Any]) -> Built:
         "norm": "batch",
     } | options
     network = nets.SegResNet(**_ends(slot), **sizes)
-    return Built(network, 2 ** (len(network.blocks_down) - 1), stages=tuple(network.down_layers))
+    stages = tuple(network.down_layers)
+    return Built(network, 2 ** (len(stages) - 1), stages=stages, any_size=True)
 
 
 @_register("DynUNet")
@@ -72,7 +73,8 @@ def _dynunet(slot: Slot, options: dict[str, Any]) -> Built:
         "norm_name": "batch",
     }
     network = nets.DynUNet(**_ends(slot), **sizes | options)
-    return Built(network, 2**halvings, stages=(network.input_block, *network.downsamples))
+    stages = (network.input_block, *network.downsamples)
+    return Built(network, 2**halvings, stages=stages, any_size=True)
 
 
 @_register("SwinUNETR")

@@ -16,6 +16,7 @@ FAMILIES = {
     "timm": "tumorboard.members.timm_models",
     "smp": "tumorboard.members.smp_models",
     "locator": "tumorboard.members.locator",
+    "lean": "tumorboard.members.lean_unet",
     "monai": "tumorboard.members.monai_models",
     "tumorboard": "tumorboard.members.published",
     "head": "tumorboard.members.heads",
@@ -35,6 +36,8 @@ class Built:
     """The parts of a segmenter whose outputs are its encoder's feature maps."""
     operations: float = 0
     """Floating-point operations for one window."""
+    any_size: bool = False
+    """Whether it can learn from patches that are smaller than its window."""
 
 
 class Family(ABC):

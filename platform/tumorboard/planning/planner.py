@@ -25,6 +25,11 @@ _CONVOLUTIONAL_COST_AT_160 = 1.0
 _SHORT_TRANSFORMER_COST, _WHOLE_TRANSFORMER_COST = 19.0, 55.0
 _FEWEST_PICTURES_FOR_TRANSFORMER = 2200
 FOR_PICTURES = Augmentation(rotation=24, shear=8, shift=0.1, zoom=0.25, intensity=0.4)
+_LEAN_WIDTHS = (
+    [16, 32, 64, 96, 128, 160],
+    [16, 48, 96, 128, 192, 256],
+    [32, 64, 128, 256, 320, 320],
+)
 _FOLDS = 5
 _OVERHEAD_SECONDS = 70
 
@@ -107,8 +112,17 @@ class Planner:
             models = ["monai/ResNet", "timm/mobilenetv2_100"]
             return [MemberSpec(model=model, task=task.name) for model in models]
         small = np.median([math.prod(one.extent) for one in self.training]) < 100**3
-        models = ["monai/UNet", "monai/DynUNet", "locator/mobilenetv2_100", "monai/SegResNet"]
-        return [MemberSpec(model=model, task=task.name, mirror=bool(small)) for model in models]
+        widths = _LEAN_WIDTHS[1:] if self.hardware.gpus else _LEAN_WIDTHS[:2]
+        models: list[dict[str, object]] = [
+            *(
+                {"model": "lean/unet", "name": name, "options": {"widths": one}}
+                for name, one in zip(("lean", "lean-wide"), widths, strict=True)
+            ),
+            {"model": "locator/mobilenetv2_100"},
+            {"model": "monai/SegResNet"},
+        ]
+        common = {"task": task.name, "mirror": bool(small)}
+        return [MemberSpec.model_validate(model | common) for model in models]
 
     @property
     def _groups(self) -> int:

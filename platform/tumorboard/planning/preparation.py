@@ -25,6 +25,7 @@ from tumorboard.planning.fine_tuning import Earlier
 from tumorboard.planning.hardware import Hardware
 from tumorboard.planning.keys import lesson_keys
 from tumorboard.planning.members import candidates, ensembles_of
+from tumorboard.planning.preprocessing import choose_patch
 from tumorboard.preprocess.preprocessing import Preprocessing
 from tumorboard.preprocess.texture import TEXTURE
 from tumorboard.scans.orientation import left_right_axis
@@ -117,7 +118,8 @@ class Preparation:
         for name, pupil, own_guide in entrants:
             spec = pupil.spec.model_copy(update={"mirror": pupil.spec.mirror and augmentation.flip})
             batch_size = spec.batch_size or self._batch_size(task, spec)
-            epoch = windows / batch_size
+            epoch, built = windows / batch_size, pupil.built
+            patch = choose_patch(preprocessing, cases, built.multiple) if built.any_size else None
             lessons = tuple(
                 Lesson(
                     name=f"{name} (fold {number + 1})" if len(folds) > 1 else name,
@@ -127,7 +129,7 @@ class Preparation:
                     cache=cache,
                     augmentation=augmentation,
                     batch_size=batch_size,
-                    learning_rate=spec.learning_rate or self._rate(spec, pupil.built, task),
+                    learning_rate=spec.learning_rate or self._rate(spec, built, task),
                     steps=spec.steps or (math.ceil(spec.epochs * epoch) if spec.epochs else None),
                     most_steps=max(_FEWEST_STEPS_TO_STOP_AT, round(_MOST_EPOCHS * epoch)),
                     precision=spec.precision,
@@ -135,6 +137,7 @@ class Preparation:
                     held_out=fold,
                     last_fit=bool(job.last_fit and fold),
                     guide=own_guide,
+                    patch=patch,
                 )
                 for number, fold in enumerate(folds)
             )
@@ -198,6 +201,8 @@ class Preparation:
     def _rate(self, spec: MemberSpec, built: Built, task: Task) -> float:
         if _takes_guide(spec):
             rate = 3e-3
+        elif spec.model.lower().startswith("lean/"):
+            rate = 5e-3
         elif _GENTLE_MODELS.search(f"{spec.model} {spec.encoder}"):
             rate = 1e-4 if built.weights else 5e-4
         else:

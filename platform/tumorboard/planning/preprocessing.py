@@ -56,6 +56,17 @@ def choose_preprocessing(
     )
 
 
+def choose_patch(
+    preprocessing: Preprocessing, training: Sequence[AuditedCase], multiple: int
+) -> tuple[int, ...] | None:
+    """A window that holds most small volumes whole is half padding, which teaches nothing."""
+    if not (spacing := preprocessing.spacing):
+        return None
+    typical = np.median(_sizes_in_mm(training, spacing) / spacing, 0)
+    sides = multiple * np.maximum(2, typical // multiple).astype(int)
+    return tuple(np.minimum(sides, preprocessing.window).tolist())
+
+
 def _sizes_in_mm(training: Sequence[AuditedCase], unknown: Sequence[float]) -> np.ndarray:
     return np.array([np.multiply(one.extent, one.spacing or unknown) for one in training], float)
 

@@ -37,6 +37,8 @@ class Lesson:
     """Whether the last steps train on those too."""
     guide: Task | None = None
     """Masks that a classifier learns along with its classes."""
+    patch: tuple[int, ...] | None = None
+    """What it learns from, if not whole windows."""
 
     def feed(self, device: torch.device = _CPU, training: float = 1, held_out: float = 0) -> Feed:
         """`training` and `held_out` say how often to draw each kind of case."""

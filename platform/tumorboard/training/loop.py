@@ -5,7 +5,7 @@ import statistics
 import time
 from collections import deque
 from collections.abc import Callable
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import torch
@@ -53,7 +53,7 @@ def train_network(
         if isinstance(part, Fitted):
             _fit(part, lesson)
             return Outcome(1, "float32", False, time.monotonic() - started, 0, "cpu", 2, 1), None
-    team = Team()
+    lesson, team = replace(lesson, window=lesson.patch or lesson.window), Team()
     saved = team.agree(checkpoints.load() if checkpoints and team.leads else None)
     notes: dict[str, Any] = saved.notes if saved else {}
     if seconds is not None and notes.get("seconds_left") is not None:
