@@ -16,6 +16,7 @@ from tumorboard.bundles.manifest import INT8_FILE, ONNX_FILE, MemberRecord, memb
 from tumorboard.folders import cache_entry, exclusively
 from tumorboard.inference.runtimes import OnnxRuntime, OpenVinoRuntime, Runtime, one_by_one
 from tumorboard.storage import Folder
+from tumorboard.workers import ordered_map, usable_cores
 
 REFERENCE = "onnx-float32"
 _EXACT = (REFERENCE, "openvino-float32", "cuda-float32")
@@ -81,12 +82,18 @@ def fastest_first(
     variants: Iterable[str], locate: Locate, shape: tuple[int, ...], threads: int
 ) -> dict[str, Runtime]:
     """Those that work here. The reference wins a near tie, as it starts soonest."""
-    opened, seconds = {}, {}
-    for variant in variants:
+
+    def attempt(variant: str) -> tuple[str, Runtime | None]:
         with suppress(*([] if variant == REFERENCE else [Exception])):
-            opened[variant] = open_variant(variant, locate, shape, threads)
-            took = seconds_for(opened[variant], np.ones((1, *shape), np.float32))
-            seconds[variant] = took * (0.85 if variant == REFERENCE else 1)
+            runtime = open_variant(variant, locate, shape, threads)
+            runtime(example)
+            return variant, runtime
+        return variant, None
+
+    example = np.ones((1, *shape), np.float32)
+    opened = {name: one for name, one in ordered_map(attempt, variants, usable_cores()) if one}
+    seconds = {variant: seconds_for(runtime, example) for variant, runtime in opened.items()}
+    seconds[REFERENCE] *= 0.85
     return {variant: opened[variant] for variant in sorted(seconds, key=seconds.__getitem__)}
 
 

@@ -15,7 +15,7 @@ from tumorboard.pipeline.cluster import beside_the_driver, is_private
 from tumorboard.pipeline.dispatcher import Crew, Dispatcher, Status
 from tumorboard.pipeline.worker import Unit, work
 from tumorboard.planning.hardware import Hardware
-from tumorboard.training.loop import Progress
+from tumorboard.training.progress import Progress
 
 _SECONDS_TO_WIND_DOWN = 0.5
 _SECONDS_TO_WAIT_FOR_WORKERS = 1800

@@ -18,7 +18,7 @@ from tumorboard.planning.hardware import Hardware
 from tumorboard.planning.members import without
 from tumorboard.reports.screen import Screen
 from tumorboard.reports.tensorboard import tensorboard_log
-from tumorboard.training.loop import Progress
+from tumorboard.training.progress import Progress
 from tumorboard.training.workspace import Workspace
 
 _TUNE_START_SECONDS = 8

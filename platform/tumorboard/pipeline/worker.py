@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     import torch
 
     from tumorboard.training.lesson import Lesson
-    from tumorboard.training.loop import Progress
+    from tumorboard.training.progress import Progress
     from tumorboard.training.workspace import Workspace
 
 DIVERGED = "diverged"

@@ -73,10 +73,10 @@ def rehearse(
     scan = read_scan(case.source)
     _, placement = course.preprocessing.prepare(scan)
     truth = course.task.truth(case, scan, audit)
-    reading, started = time.monotonic() - started, time.monotonic()
-    course.task.tally(
-        course.task.to_scan(course.task.to_prepared(truth, placement), placement), truth
-    )
+    reading, task = time.monotonic() - started, course.task
+    for _ in range(2):  # the first pays for imports
+        started = time.monotonic()
+        task.tally(task.to_scan(task.to_prepared(truth, placement), placement), truth)
     tallying, methods = time.monotonic() - started, len(by_member) + len(heads) + _RIVALS
     tallies = methods * len(course.test) + _DECODINGS / 4 * len(course.held_out)
     seconds += (reading * len(course.test) + tallying * tallies) / math.sqrt(at_once * threads)

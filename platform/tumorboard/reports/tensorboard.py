@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from tumorboard.training.loop import Progress
+    from tumorboard.training.progress import Progress
 
 
 @contextmanager

@@ -5,7 +5,7 @@ import statistics
 import time
 from collections import deque
 from collections.abc import Callable
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, replace
 from typing import Any
 
 import torch
@@ -15,6 +15,7 @@ from tumorboard.errors import TumorboardError
 from tumorboard.members.fitted import Fitted
 from tumorboard.training.learner import Learner, Tensors, fastest_precision, place, prefixed, under
 from tumorboard.training.lesson import Lesson, Outcome
+from tumorboard.training.progress import Progress
 from tumorboard.training.schedule import Schedule
 from tumorboard.training.team import Team
 from tumorboard.training.workspace import Checkpoints, Saved
@@ -29,14 +30,6 @@ _CHECKED_BATCHES = 3
 
 class DivergedError(TumorboardError):
     """The loss is no longer a number."""
-
-
-@dataclass(frozen=True)
-class Progress:
-    done: float
-    step: int
-    loss: float
-    validation_loss: float | None = None
 
 
 def train_network(
