@@ -21,6 +21,15 @@ def test_a_budget_becomes_a_step_count_that_fills_it_and_repeats_exactly(seconds
     assert run(steps=schedule.steps_done)[1] == shares
 
 
+@given(st.floats(0, 60))
+def test_a_long_run_allows_for_a_pause_each_minute(offset):
+    def pace(now):
+        return 2.5 if (now + offset) % 60 < 0.05 else 0.05
+
+    schedule, _, took = run(seconds=1800, pace=pace)
+    assert not schedule.hurried and took > 0.95 * 1800
+
+
 def test_when_the_machine_slows_down_the_rate_still_falls_to_nothing_in_time():
     schedule, shares, took = run(seconds=100, pace=lambda now: 0.1 if now < 50 else 0.4)
     assert schedule.hurried and took < 100.5 and shares[-1] < 0.02

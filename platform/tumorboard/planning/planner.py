@@ -4,7 +4,7 @@ docs/planner.md gives the measurements behind these choices.
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -109,11 +109,11 @@ class Planner:
 
     def _for_volumes(self, task: Task) -> list[MemberSpec]:
         if not task.dense:
-            models = ["monai/ResNet", "timm/mobilenetv2_100"]
-            return [MemberSpec(model=model, task=task.name) for model in models]
+            classifiers = ["monai/ResNet", "timm/mobilenetv2_100"]
+            return [MemberSpec(model=model, task=task.name) for model in classifiers]
         small = np.median([math.prod(one.extent) for one in self.training]) < 100**3
         widths = _LEAN_WIDTHS[1:] if self.hardware.gpus else _LEAN_WIDTHS[:2]
-        models: list[dict[str, object]] = [
+        models: list[Mapping[str, object]] = [
             *(
                 {"model": "lean/unet", "name": name, "options": {"widths": one}}
                 for name, one in zip(("lean", "lean-wide"), widths, strict=True)
@@ -122,7 +122,7 @@ class Planner:
             {"model": "monai/SegResNet"},
         ]
         common = {"task": task.name, "mirror": bool(small)}
-        return [MemberSpec.model_validate(model | common) for model in models]
+        return [MemberSpec.model_validate({**model, **common}) for model in models]
 
     @property
     def _groups(self) -> int:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 _WARM_UP_STEPS = 20
+_FEWEST_TIMED = 200
 _HOLD_PARTS = 3
 _PLANNED_SHARE = 0.98
 _SLACK = 0.8
@@ -44,13 +45,16 @@ class Schedule:
 
     def __iter__(self) -> Iterator[float]:
         """Each step's share of the full learning rate."""
-        recent: deque[float] = deque(maxlen=200)
+        recent: deque[float] = deque()
         started, first_step = self._clock(), self.steps_done
         while self.steps_done < self._planned // _HOLD_PARTS:
             now = self._clock()
             # The first steps pay for warming caches, and say little about the rest.
             if self.steps_done >= first_step + 2:
                 recent.append(now)
+            # The later half so far: long enough to take in checkpoints and validation.
+            if len(recent) > max(_FEWEST_TIMED, (self.steps_done - first_step) // 2):
+                recent.popleft()
             pace = (now - recent[0]) / (len(recent) - 1) if len(recent) > 1 else 0.0
             falling_time = (_HOLD_PARTS - 1) * (self.steps_done + 1) * pace
             if falling_time >= _PLANNED_SHARE * (self._deadline - now) and self.steps_done:
