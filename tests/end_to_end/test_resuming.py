@@ -67,6 +67,29 @@ def test_folds_and_two_workers_learn_as_well_as_one_and_are_logged(trained, sand
     assert len(events) == 4 and all(b"loss/training" in content for content in events)
 
 
+INTERRUPTED_ON_ITS_OWN_RAY = """
+import contextlib, sys, time, ray, tumorboard
+from tumorboard.pipeline import cluster, school
+
+def interrupt(progress):
+    if progress:
+        raise KeyboardInterrupt
+
+school.tensorboard_log = lambda folder: contextlib.nullcontext(interrupt)
+with cluster.private_ray():
+    with contextlib.suppress(KeyboardInterrupt):
+        tumorboard.train(sys.argv[1])
+    time.sleep(1)
+    print("groups:", {group["state"] for group in ray.util.placement_group_table().values()})
+"""
+
+
+def test_an_interrupted_run_gives_back_its_cores(trained, sandbox):
+    job = sandbox.write_job(**QUICK, members=[MEMBER | {"steps": 10**6}], data=str(trained.data))
+    done = sandbox.run("-c", INTERRUPTED_ON_ITS_OWN_RAY, job, program="python")
+    assert "groups: {'REMOVED'}" in done.stdout
+
+
 def test_fine_tuning_starts_from_the_weights_and_tests_on_no_patient_they_saw(trained, sandbox):
     member = yaml.safe_load((trained.run / "job.yaml").read_text())["members"][0]
     members = [member | {"steps": 2, "learning_rate": 1e-6}]

@@ -15,7 +15,7 @@ from tumorboard.members.registry import Built, Family, refuse_pretrained
 from tumorboard.members.spec import MemberSpec, Slot
 
 _WIDTHS = (16, 32, 64, 96, 128, 160)
-_FEWEST_HALVINGS, _COARSEST_SIDE = 3, 4
+_FEWEST_HALVINGS, _COARSEST_SIDE = 3, 5
 _PRIOR_LOGIT = -3.0
 
 

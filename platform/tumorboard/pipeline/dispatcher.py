@@ -15,10 +15,13 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import ray
+from ray._private.state import state
+from ray.core.generated import gcs_pb2
 from ray.train.v2._internal.callbacks.datasets import DatasetsCallback
 from ray.train.v2._internal.execution.callback import WorkerGroupCallback
 from ray.train.v2.api.config import RunConfig, ScalingConfig
 from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
+from ray.util.placement_group import PlacementGroup, remove_placement_group
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 OUT_OF_MEMORY, STOPPED, NODE_LOST = "ran out of memory", "its worker stopped", "its node was lost"
@@ -44,6 +47,8 @@ class Status:
     error: str | None = None
     busy: int = 0
     """How many runs hold a network."""
+    controllers: set[str] = field(default_factory=set)
+    """The ids of the actors that reserve resources for the runs."""
 
 
 @dataclass(frozen=True)
@@ -78,6 +83,9 @@ class Dispatcher:
             config = {"dispatcher": me, "run": run, "threads": int(crew.resources["CPU"])}
             arguments = (run, lambda config=config: _trainer(work, config, crew, storage))
             threading.Thread(target=self._keep_running, args=arguments, daemon=True).start()
+
+    def enlist(self, controller: str) -> None:
+        self._status.controllers.add(controller)
 
     def take(self, run: int, node: str) -> Turn | None:
         """The next network, and its share of the time that is left."""
@@ -176,10 +184,27 @@ def _trainer(
     callbacks = [
         one for one in trainer._create_default_callbacks() if type(one) is not DatasetsCallback
     ]
-    trainer._create_default_callbacks = lambda: [*callbacks, _NoDatasets()]
+    callbacks += [_NoDatasets(), _Enlist(config["dispatcher"])]
+    trainer._create_default_callbacks = lambda: list(callbacks)
     return trainer
 
 
 class _NoDatasets(WorkerGroupCallback):
     def before_init_train_context(self, workers: list[Any]) -> dict[str, list[Any]]:
         return {"dataset_shard_provider": [None] * len(workers)}
+
+
+class _Enlist(WorkerGroupCallback):
+    def __init__(self, dispatcher: Any) -> None:
+        self._dispatcher = dispatcher
+
+    def before_worker_group_start(self, worker_group_context: object) -> None:
+        ray.get(self._dispatcher.enlist.remote(ray.get_runtime_context().get_actor_id()))
+
+
+def release(controllers: set[str]) -> None:
+    """Frees what killed runs had reserved, which Ray does only where its dashboard is up."""
+    for row in state._connect_and_get_accessor().get_placement_group_table():
+        group = gcs_pb2.PlacementGroupTableData.FromString(row)
+        if group.creator_actor_id.hex() in controllers:
+            remove_placement_group(PlacementGroup(ray.PlacementGroupID(group.placement_group_id)))

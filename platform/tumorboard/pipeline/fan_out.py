@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,7 @@ from ray import cloudpickle
 from tumorboard.errors import TumorboardError
 from tumorboard.members.user_models import modules_from_files
 from tumorboard.pipeline.cluster import beside_the_driver, is_private
-from tumorboard.pipeline.dispatcher import Crew, Dispatcher, Status
+from tumorboard.pipeline.dispatcher import Crew, Dispatcher, Status, release
 from tumorboard.pipeline.worker import Unit, work
 from tumorboard.planning.hardware import Hardware
 from tumorboard.training.progress import Progress
@@ -86,7 +87,7 @@ def train_units(
         time.sleep(_SECONDS_TO_WIND_DOWN)
         return status.left_out
     finally:
-        ray.kill(dispatcher)
+        _dismiss(dispatcher)
 
 
 def ship(parcel: object) -> ray.ObjectRef:
@@ -100,6 +101,15 @@ def _is_small(unit: Unit) -> bool:
     weights = sum(weight.numel() for weight in unit.network.parameters())
     voxels = unit.lesson.batch_size * math.prod(unit.lesson.window)
     return weights <= _SMALL_WEIGHTS and voxels <= _SMALL_BATCH_VOXELS
+
+
+def _dismiss(dispatcher: Any) -> None:
+    controllers: set[str] = set()
+    with suppress(ray.exceptions.RayError):
+        controllers = ray.get(dispatcher.status.remote(), timeout=_SECONDS_OF_GRACE).controllers
+    ray.kill(dispatcher)
+    if controllers:
+        release(controllers)
 
 
 def _status(dispatcher: Any) -> Status:
