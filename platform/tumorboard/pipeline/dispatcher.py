@@ -205,6 +205,6 @@ class _Enlist(WorkerGroupCallback):
 def release(controllers: set[str]) -> None:
     """Frees what killed runs had reserved, which Ray does only where its dashboard is up."""
     for row in state._connect_and_get_accessor().get_placement_group_table():
-        group = gcs_pb2.PlacementGroupTableData.FromString(row)
+        group = gcs_pb2.PlacementGroupTableData.FromString(row)  # type: ignore[attr-defined]
         if group.creator_actor_id.hex() in controllers:
             remove_placement_group(PlacementGroup(ray.PlacementGroupID(group.placement_group_id)))
