@@ -19,7 +19,7 @@ from tumorboard.ensemble.methods import Weighing
 from tumorboard.inference import variants
 from tumorboard.inference.cascade import focus_on
 from tumorboard.inference.members import Member
-from tumorboard.inference.runtimes import OnnxRuntime
+from tumorboard.inference.runtimes import OnnxRuntime, backed_by
 from tumorboard.planning import compiling
 from tumorboard.planning.cascading import CascadeSearch
 from tumorboard.planning.validation import Hearings, choose_decoding
@@ -124,6 +124,30 @@ def test_a_faster_variant_is_kept_only_if_it_answers_alike(
     witness = Member(CLASSES, (16, 16), exported.exact)
     assert compiling.choose_variants(tmp_path, exported.lesson, witness, 1, None)[0] == kept
     assert (tmp_path / "model.int8.onnx").exists() == ("int8" in kept)
+
+
+class PooledWhereBright(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layers = nn.Sequential(*(nn.Conv2d(1, 1, 1) for _ in range(3)))
+
+    def forward(self, images):
+        weights = (50 * (images - 0.5)).sigmoid() + 1e-4
+        return (self.layers(images) * weights).sum((2, 3)) / weights.sum((2, 3))
+
+
+def test_int8_keeps_a_divisor_from_zero_on_a_scan_with_nothing_to_find(tmp_path):
+    images = np.random.default_rng(0).random((4, 1, 16, 16), np.float32)
+    export_member("m", PooledWhereBright(), images, tmp_path)
+    compiling._quantise(tmp_path, images)
+    for name in ("onnx-int8", "openvino-int8"):
+        runtime = variants.open_variant(name, tmp_path.joinpath, (1, 16, 16), 1)
+        assert np.isfinite(runtime(images / 10)).all()
+
+
+def test_a_scan_that_overflows_in_reduced_precision_gets_the_exact_answer():
+    runtime = backed_by(lambda batch: np.where(batch > 5, np.nan, batch), lambda: np.negative)
+    assert runtime(np.array([[1.0, 2], [3, 9]])).tolist() == [[1, 2], [-3, -9]]
 
 
 def test_another_kind_of_machine_runs_only_what_it_can_and_keeps_to_its_choice(

@@ -3,6 +3,7 @@
 import sys
 import threading
 from collections.abc import Callable
+from functools import cache
 from pathlib import Path
 from queue import Empty, SimpleQueue
 from types import ModuleType
@@ -40,6 +41,19 @@ class OnnxRuntime:
 def one_by_one(runtime: Runtime) -> Runtime:
     """No slower on a CPU, and a scan's answer cannot depend on the others in its batch."""
     return lambda batch: np.concatenate([runtime(image[None]) for image in batch])
+
+
+def backed_by(runtime: Runtime, exact: Callable[[], Runtime]) -> Runtime:
+    """Reduced precision can overflow on a rare scan, which then gets the exact answer."""
+    load = cache(exact)
+
+    def run(batch: np.ndarray) -> np.ndarray:
+        logits = runtime(batch)
+        if (failed := ~np.isfinite(logits).reshape(len(logits), -1).all(1)).any():
+            logits[failed] = load()(batch[failed])
+        return logits
+
+    return run
 
 
 def _openvino() -> ModuleType:

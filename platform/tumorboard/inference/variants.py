@@ -14,7 +14,13 @@ import numpy as np
 from tumorboard.bundles.bundle import Bundle
 from tumorboard.bundles.manifest import INT8_FILE, ONNX_FILE, MemberRecord, member_folder
 from tumorboard.folders import cache_entry, exclusively
-from tumorboard.inference.runtimes import OnnxRuntime, OpenVinoRuntime, Runtime, one_by_one
+from tumorboard.inference.runtimes import (
+    OnnxRuntime,
+    OpenVinoRuntime,
+    Runtime,
+    backed_by,
+    one_by_one,
+)
 from tumorboard.storage import Folder
 from tumorboard.workers import ordered_map, usable_cores
 
@@ -114,7 +120,10 @@ def runtime_for(
                 winner = next(iter(fastest_first(_safe_here(member), locate, shape, threads)))
                 Folder(entry).write("variant", winner.encode())
             variant = (entry / "variant").read_text()
-    return variant, open_variant(variant, locate, shape, threads)
+    runtime = open_variant(variant, locate, shape, threads)
+    if variant not in _EXACT:
+        runtime = backed_by(runtime, lambda: open_variant(REFERENCE, locate, shape, threads))
+    return variant, runtime
 
 
 def _safe_here(member: MemberRecord) -> list[str]:

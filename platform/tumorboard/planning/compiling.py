@@ -92,6 +92,7 @@ def _quantise(folder: Path, images: np.ndarray) -> None:
 
     source, target = folder / ONNX_FILE, folder / INT8_FILE
     nodes = onnx.load(source).graph.node
+    computed = {name for node in nodes if node.op_type != "Constant" for name in node.output}
     onnxruntime.set_default_logger_severity(4)
     logging.disable(logging.WARNING)
     try:
@@ -101,6 +102,8 @@ def _quantise(folder: Path, images: np.ndarray) -> None:
                 quantization.quantize_dynamic(source, target, ["MatMul"], per_channel=True)
                 return
             convolutions = [node.name for node in nodes if node.op_type == "Conv"]
+            # A small constant that keeps a divisor from zero would be rounded away.
+            offsets = [n.name for n in nodes if n.op_type == "Add" and {*n.input} - computed]
             quantization.quantize_static(
                 source,
                 target,
@@ -108,7 +111,7 @@ def _quantise(folder: Path, images: np.ndarray) -> None:
                 op_types_to_quantize=["Conv", "Add", "Relu", "Clip"],
                 per_channel=True,
                 activation_type=quantization.QuantType.QUInt8,
-                nodes_to_exclude=[convolutions[0], convolutions[-1]],
+                nodes_to_exclude=[convolutions[0], convolutions[-1], *offsets],
             )
     finally:
         logging.disable(logging.NOTSET)
