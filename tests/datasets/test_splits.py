@@ -178,6 +178,7 @@ def test_a_test_folder_is_honoured_without_its_leaks(tmp_path):
     split = split_cases(audit(tmp_path), SplitOptions(), 0)
     assert names(split)[2:] == [["Testing/b/clean.png"], ["Testing/a/copy.jpg"]]
     assert (len(split.train), len(split.validation)) == (6, 1)
+    assert {one.case.label for one in split.train + split.validation} == {"a"}
     assert "Class 'b' has no training cases, so it cannot be learned." in split.notes
 
 
