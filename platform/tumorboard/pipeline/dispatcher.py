@@ -47,6 +47,7 @@ class Status:
     error: str | None = None
     busy: int = 0
     """How many runs hold a network."""
+    ended: set[int] = field(default_factory=set)
     controllers: set[str] = field(default_factory=set)
     """The ids of the actors that reserve resources for the runs."""
 
@@ -144,6 +145,7 @@ class Dispatcher:
                 elif self._false_starts[run] > _MOST_FALSE_STARTS:
                     cause = str(error).strip().splitlines()[-1][:400]
                     self.fail(f"A training worker cannot start: {cause}")
+        self._status.ended.add(run)
 
     def _why_stopped(self, run: int) -> str:
         name, node = self._held[run]

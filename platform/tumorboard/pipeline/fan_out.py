@@ -18,7 +18,7 @@ from tumorboard.pipeline.worker import Unit, work
 from tumorboard.planning.hardware import Hardware
 from tumorboard.training.progress import Progress
 
-_SECONDS_TO_WIND_DOWN = 0.5
+_SECONDS_TO_WIND_DOWN = 5
 _SECONDS_TO_WAIT_FOR_WORKERS = 1800
 _SECONDS_OF_GRACE = 30
 _SMALL_WEIGHTS, _SMALL_BATCH_VOXELS = 30e6, 32 * 256**2
@@ -84,7 +84,10 @@ def train_units(
                     f"No worker with {crew.resources} came free in time. Check that the cluster "
                     "is not busy and can grow, and run the job again: finished work is kept."
                 )
-        time.sleep(_SECONDS_TO_WIND_DOWN)
+        # A run that ends by itself withdraws its request for nodes.
+        until = time.monotonic() + _SECONDS_TO_WIND_DOWN
+        while len(_status(dispatcher).ended) < runs and time.monotonic() < until:
+            time.sleep(0.1)
         return status.left_out
     finally:
         _dismiss(dispatcher)
