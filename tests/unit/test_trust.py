@@ -25,12 +25,12 @@ from tumorboard.training.export import export_member
 TASK = Classification(classes=("a", "b", "c"))
 
 
-def evidence_of(members, labels):
+def evidence_of(members, labels, patients=None):
     samples = [
         sample_case(list(case), np.eye(3)[label], 1, np.zeros(1))
         for case, label in zip(np.swapaxes(members, 0, 1), labels, strict=True)
     ]
-    return Evidence.gather(samples, np.arange(len(labels)), "log_loss")
+    return Evidence.gather(samples, patients or range(len(labels)), "log_loss")
 
 
 def honest_cases(count, seed=0):
@@ -48,6 +48,19 @@ def test_calibration_undoes_overconfidence():
         for said in (boastful, TASK.calibrated(boastful.T, slope, 0).T)
     ]
     assert slope == pytest.approx(0.4, abs=0.05) and errors[1] < 0.03 < 0.1 < errors[0]
+
+
+@pytest.mark.parametrize(
+    ("sizes_of_wrong_patients", "changes"),
+    [([], False), ([12], False), ([2, 2, 2, 2], False), ([12] * 10, True)],
+)
+def test_calibration_moves_only_as_far_as_many_patients_ask(sizes_of_wrong_patients, changes):
+    sizes = [12] * 24 + sizes_of_wrong_patients
+    patients = np.repeat(np.arange(len(sizes)), sizes)
+    said = np.tile([0.98, 0.01, 0.01], (len(patients), 1))
+    evidence = evidence_of([said], (patients >= 24).astype(int), patients.tolist())
+    slope = calibrate(evidence, np.ones(1), TASK.calibrated).slope
+    assert slope < 0.6 if changes else 0.9 < slope < 1.25
 
 
 @pytest.mark.parametrize("copies", [1, 6, 11])

@@ -4,12 +4,13 @@ from collections.abc import Callable
 
 import numpy as np
 
-from tumorboard.ensemble.evidence import Evidence
+from tumorboard.ensemble.evidence import Evidence, patient_scales
+from tumorboard.ensemble.shrinkage import TRUSTS, plainest_of_the_best
 from tumorboard.schema import Record
 
 Rescale = Callable[[np.ndarray, float, float], np.ndarray]
 # The pull toward no change, as the loss of one patient. It decides where validation has no errors.
-_PULL = 0.05
+_PULL = 0.25
 
 
 class Calibration(Record):
@@ -20,14 +21,27 @@ class Calibration(Record):
 
 
 def calibrate(evidence: Evidence, weights: np.ndarray, rescale: Rescale) -> Calibration:
-    """Minimises the Brier score, which one badly wrong patient cannot dominate."""
+    """Minimises the Brier score, which one badly wrong patient cannot dominate.
+
+    A patient's scans are mostly all right or all wrong, so a fit to a few dozen patients is noisy.
+    It is followed only as far as the patients agree on a gain.
+    """
     from scipy.optimize import minimize
 
     fused, truth = evidence.fused(weights).T.astype(float), evidence.truth.T
+    patients = evidence.patients[evidence.row_cases]
+    # A probability is a claim about one scan or voxel, so those count alike, and not patients.
+    scales = patient_scales(np.bincount(evidence.patients, evidence.amounts.sum(1)))
+    row_weights = evidence.row_weights * scales[patients] / scales.mean()
+
+    def patient_losses(point: np.ndarray) -> np.ndarray:
+        errors = ((rescale(fused, np.exp(point[0]), point[1]) - truth) ** 2).sum(0)
+        return np.bincount(patients, errors * row_weights)
 
     def loss(point: np.ndarray) -> float:
-        errors = ((rescale(fused, np.exp(point[0]), point[1]) - truth) ** 2).sum(0)
-        return (errors @ evidence.row_weights + _PULL * point @ point) / evidence.patient_count
+        return (patient_losses(point).sum() + _PULL * point @ point) / evidence.patient_count
 
-    log_slope, offset = minimize(loss, np.zeros(2), bounds=[(-2, 1.2), (-3, 3)]).x
+    fitted = minimize(loss, np.zeros(2), bounds=[(-2, 1.2), (-3, 3)]).x
+    trials = np.outer(TRUSTS, fitted)
+    log_slope, offset = trials[plainest_of_the_best(np.array([*map(patient_losses, trials)]))]
     return Calibration(slope=round(float(np.exp(log_slope)), 4), offset=round(float(offset), 4))

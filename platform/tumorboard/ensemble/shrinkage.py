@@ -15,7 +15,7 @@ from tumorboard.ensemble.router import Routing, lean, local_losses
 
 FEWEST_PATIENTS = 3
 _FOLDS = 4
-_TRUSTS = (0.0, 0.25, 0.5, 0.75, 1.0)
+TRUSTS = (0.0, 0.25, 0.5, 0.75, 1.0)
 _STRENGTHS = (0.5, 1.0, 2.0, 4.0, 8.0)
 _NEIGHBOURHOODS = (32, 8)
 
@@ -37,7 +37,7 @@ def problems(evidence: Evidence) -> list[Evidence]:
 
 
 def shrink(evidence: Evidence, searched: Weights, mean: np.ndarray) -> Weights:
-    trials = [Weights(*(mean + trust * (one - mean) for one in searched)) for trust in _TRUSTS]
+    trials = [Weights(*(mean + trust * (one - mean) for one in searched)) for trust in TRUSTS]
     return trials[_plainest_of_the_best(evidence, [trial.held_out for trial in trials])]
 
 
