@@ -75,7 +75,9 @@ class Lean(Family):
     def build(self, name: str, spec: MemberSpec, slot: Slot) -> Built:
         network = LeanUNet(slot, **spec.options)
         stages = (network.stem, *network.down)
-        return Built(network, 2 ** len(network.down), stages=stages, any_size=True)
+        return Built(
+            network, 2 ** len(network.down), stages=stages, any_size=True, learning_rate=5e-3
+        )
 
 
 family = Lean()

@@ -187,7 +187,7 @@ class Locators(Family):
         network: nn.Module = kind(create, replace(slot, shape=shape), **options)
         if shape != slot.shape:
             network = Resized(network, shape, slot.dense)
-        return Built(network, weights=weights, licence=licence)
+        return Built(network, weights=weights, licence=licence, learning_rate=3e-3)
 
 
 family = Locators()

@@ -38,6 +38,8 @@ class Built:
     """Floating-point operations for one window."""
     any_size: bool = False
     """Whether it can learn from patches that are smaller than its window."""
+    learning_rate: float | None = None
+    """One that is known to suit it."""
 
 
 class Family(ABC):

@@ -199,10 +199,8 @@ class Preparation:
         return max(2 if task.dense else 8, 2 * spec.workers)
 
     def _rate(self, spec: MemberSpec, built: Built, task: Task) -> float:
-        if _takes_guide(spec):
-            rate = 3e-3
-        elif spec.model.lower().startswith("lean/"):
-            rate = 5e-3
+        if built.learning_rate:
+            rate = built.learning_rate
         elif _GENTLE_MODELS.search(f"{spec.model} {spec.encoder}"):
             rate = 1e-4 if built.weights else 5e-4
         else:
