@@ -11,12 +11,13 @@ from torch import nn
 
 from support.tiny_models import tiny
 from tumorboard.datasets.cache import Cache
+from tumorboard.datasets.mask_scheme import BINARY
 from tumorboard.members.registry import Built
 from tumorboard.members.spec import MemberSpec
 from tumorboard.planning.course import Pupil
 from tumorboard.planning.keys import lesson_keys
 from tumorboard.storage import Folder
-from tumorboard.tasks import Classification
+from tumorboard.tasks import Classification, Segmentation
 from tumorboard.training import loop
 from tumorboard.training.lesson import Lesson
 from tumorboard.training.options import Augmentation
@@ -134,3 +135,22 @@ def test_a_cut_off_checkpoint_counts_as_none():
     content = Saved({"weight": torch.ones(9)}, {"step": 4}).to_bytes()
     assert Saved.from_bytes(content).notes == {"step": 4}
     assert Saved.from_bytes(content[:-3]) is None
+
+
+def test_a_lesson_with_a_patch_learns_from_patches_and_is_exported_for_its_window(tmp_path):
+    case = {
+        "image": np.ones((1, 16, 16), "f2"),
+        "target": np.full((1, 16, 16), 255, np.uint8),
+        "amounts": np.array([256]),
+        "points": np.full((1, 1, 2), 8),
+    }
+    lesson = replace(
+        lesson_in(tmp_path),
+        task=Segmentation(scheme=BINARY),
+        cache=Cache.write(tmp_path / "masks", [case] * 20),
+        patch=(8, 12),
+    )
+    segmenter, shapes = tiny(1, 1, 2, True), set()
+    segmenter.register_forward_pre_hook(lambda _, inputs: shapes.add(inputs[0].shape[2:]))
+    loop.train_network(segmenter, lesson, CPU)
+    assert shapes == {(8, 12)} and lesson.examples().shape[2:] == (16, 16)

@@ -66,9 +66,10 @@ class Locator(nn.Module):
         return (logits, masks) if (self.training or self.checking) and masks is not None else logits
 
 
-def _mean_where(features: torch.Tensor, found: torch.Tensor | None) -> torch.Tensor:
+def _pooled_at(features: torch.Tensor, found: torch.Tensor | None) -> torch.Tensor:
     if found is None:
-        return features.flatten(2).amax(2)
+        # Raw peaks are large enough to unsettle the layer that classifies them.
+        return functional.layer_norm(features.flatten(2).amax(2), [int(features.shape[1])])
     weights = functional.avg_pool2d(found, int(found.shape[2]) // int(features.shape[2])) + 1e-4
     return (features * weights).sum((2, 3)) / weights.sum((2, 3))
 
@@ -113,7 +114,7 @@ class ConvolutionalLocator(Locator):
         return self.mask(joined)
 
     def pool(self, features: list[torch.Tensor], found: torch.Tensor | None) -> torch.Tensor:
-        local = _mean_where(features[-2], found)
+        local = _pooled_at(features[-2], found)
         pooled = torch.cat([local, self.top(features[-1]).mean((2, 3))], 1)
         return functional.dropout(pooled, 0.2, self.training)
 
@@ -151,7 +152,7 @@ class TransformerLocator(Locator):
         self, features: tuple[torch.Tensor, torch.Tensor], found: torch.Tensor | None
     ) -> torch.Tensor:
         whole, patches = features
-        local = patches.mean((2, 3)) if found is None else _mean_where(patches, found)
+        local = patches.mean((2, 3)) if found is None else _pooled_at(patches, found)
         return torch.cat([whole, local], 1)
 
 
