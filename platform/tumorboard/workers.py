@@ -4,10 +4,28 @@ import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import TypeVar
+from pathlib import Path
+from typing import Protocol, TypeVar
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+Locate = Callable[[Path], Path]
+"""From a file of the driver's to where this machine can read it."""
+
+
+class Executor(Protocol):
+    """Runs a function on each item, here or over a cluster, and gives the results in order."""
+
+    def __call__(
+        self, function: Callable[[Item, Locate], Result], items: Iterable[Item]
+    ) -> Iterator[Result]: ...
+
+
+def on_threads(threads: int) -> Executor:
+    def run(function: Callable[[Item, Locate], Result], items: Iterable[Item]) -> Iterator[Result]:
+        return ordered_map(lambda item: function(item, Path), items, threads)
+
+    return run
 
 
 def usable_cores() -> int:

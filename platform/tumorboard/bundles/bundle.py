@@ -41,10 +41,13 @@ def parse_manifest(text: bytes | None, where: object) -> Manifest:
 
 
 class Bundle:
-    def __init__(self, folder: Path, shown_as: str | None = None) -> None:
+    def __init__(
+        self, folder: Path, shown_as: str | None = None, draft: Manifest | None = None
+    ) -> None:
+        """`draft` stands in for the manifest of a bundle that is still being written."""
         self.folder = folder.absolute()
         self.location = shown_as or str(self.folder)
-        self.manifest = parse_manifest(Folder(folder).read(MANIFEST_FILE), self.location)
+        self.manifest = draft or parse_manifest(Folder(folder).read(MANIFEST_FILE), self.location)
 
     def file(self, name: str) -> Path:
         if fault := self._fault(name):

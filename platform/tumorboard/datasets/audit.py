@@ -22,6 +22,7 @@ from tumorboard.datasets.problems import Problem
 from tumorboard.datasets.tree import Tree, open_tree
 from tumorboard.errors import TumorboardError
 from tumorboard.scans import natural_key
+from tumorboard.workers import Executor
 
 __all__ = ["Audit", "AuditedCase", "Duplicates", "Problem", "audit_data"]
 
@@ -33,6 +34,7 @@ def audit_data(
     scratch: Path,
     options: DataOptions = _DEFAULTS,
     progress: Callable[[int, int], None] | None = None,
+    executor: Executor | None = None,
 ) -> Audit:
     """Audits a folder, a table or a zip. A zip is unpacked under `scratch`, and stays there.
 
@@ -50,7 +52,9 @@ def audit_data(
             "--set 'reading.patient_pattern=([^/]+)/'."
         )
 
-    found, problems = inspect_cases(_uniquely_named(collected.cases), tree.name_of, progress)
+    found, problems = inspect_cases(
+        _uniquely_named(collected.cases), tree.name_of, progress, executor
+    )
     problems += collected.problems
     dimensions, found = agree_on_dimensions(found, problems)
     channels, found = agree_on_channels(found, problems)
@@ -61,7 +65,7 @@ def audit_data(
     if not found:
         raise TumorboardError(_nothing_usable(data, layout, tree, problems))
 
-    links = find_links([each.thumbnail for each in found], [each.pixel_digest for each in found])
+    links = find_links([each.appearance for each in found])
     grouping = group_cases([each.case for each in found], links)
     spellings = class_spellings(
         (each.case.label for each in found if each.case.label and each.case.part != "test"),
@@ -144,7 +148,14 @@ def _audited(found: Inspected, group: int, leaked: bool, spellings: dict[str, st
         intensity_range=found.intensity_range,
         signature=found.signature,
         typed_label=typed_label,
+        copy_signatures=found.appearance.copy_signatures,
+        digest=_digest(found),
     )
+
+
+def _digest(found: Inspected) -> bytes:
+    facts = repr((tuple(found.channels), found.spacing, found.modality)).encode()
+    return hashlib.sha256(facts + found.pixel_digest + found.mask_digest).digest()
 
 
 def _duplicates(copies: list[Inspected], spellings: dict[str, str]) -> Duplicates:

@@ -30,6 +30,9 @@ class AuditedCase:
     signature: bytes
     typed_label: str | None = None
     """The label as the data spells it."""
+    copy_signatures: tuple[bytes, ...] = ()
+    digest: bytes = b""
+    """Changes whenever the scan, its mask or the meaning of the mask's values does."""
 
     def with_label(self, label: str) -> Self:
         return replace(self, case=replace(self.case, label=label))

@@ -28,7 +28,23 @@ class Links:
     """Very alike but not copies, as adjacent slices are; the most alike first."""
 
 
-def find_links(thumbnails: Sequence[np.ndarray], pixel_digests: Sequence[bytes]) -> Links:
+@dataclass(frozen=True, eq=False)
+class Appearance:
+    """What is kept of a scan to find its copies."""
+
+    thumbnail: np.ndarray
+    pixel_digest: bytes
+    copy_signatures: tuple[bytes, ...] = ()
+    """The signatures that it would have if it were flipped or turned."""
+
+    @classmethod
+    def of(cls, array: np.ndarray, thumbnail: np.ndarray, pixel_digest: bytes) -> "Appearance":
+        return cls(thumbnail, pixel_digest)
+
+
+def find_links(appearances: Sequence[Appearance]) -> Links:
+    thumbnails = [each.thumbnail for each in appearances]
+    pixel_digests = [each.pixel_digest for each in appearances]
     copies: list[Pair] = []
     first_with_content: dict[bytes, int] = {}
     comparable: list[int] = []

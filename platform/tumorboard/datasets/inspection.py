@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from tumorboard.datasets.case import Case
+from tumorboard.datasets.duplicates import Appearance
 from tumorboard.datasets.mask_values import MaskValues, survey_mask
 from tumorboard.datasets.problems import Problem
 from tumorboard.datasets.signatures import signature_of
@@ -15,7 +16,8 @@ from tumorboard.datasets.thumbnails import make_thumbnail
 from tumorboard.errors import ScanError
 from tumorboard.scans import BlankScanError, Scan, read_mask, read_scan, suffix_of
 from tumorboard.scans.orientation import Orientation
-from tumorboard.workers import ordered_map, usable_cores
+from tumorboard.scans.sequence_check import sequence_faults
+from tumorboard.workers import Executor, Locate, on_threads, usable_cores
 
 # Each thread holds one decoded case, so this bounds the memory in use.
 _MOST_THREADS = 8
@@ -31,7 +33,8 @@ class Inspected:
     modality: str | None
     intensity_range: tuple[float, float]
     repairs: tuple[str, ...]
-    thumbnail: np.ndarray
+    sequence_faults: tuple[str, ...]
+    appearance: Appearance
     signature: bytes
     file_digest: bytes
     pixel_digest: bytes
@@ -43,11 +46,13 @@ def inspect_cases(
     cases: Sequence[Case],
     name_of: Callable[[Path], str],
     progress: Callable[[int, int], None] | None,
+    executor: Executor | None = None,
 ) -> tuple[list[Inspected], list[Problem]]:
     inspected: list[Inspected] = []
     problems: list[Problem] = []
-    threads = min(usable_cores(), _MOST_THREADS)
-    for result in ordered_map(lambda case: _inspect(case, name_of), cases, threads):
+    executor = executor or on_threads(min(usable_cores(), _MOST_THREADS))
+    named = ((case, name_of(case.mask) if case.mask else "") for case in cases)
+    for result in executor(_inspect, named):
         if isinstance(result, Problem):
             problems.append(result)
         else:
@@ -57,19 +62,21 @@ def inspect_cases(
     return inspected, problems
 
 
-def _inspect(case: Case, name_of: Callable[[Path], str]) -> Inspected | Problem:
+def _inspect(named: tuple[Case, str], locate: Locate) -> Inspected | Problem:
+    """May run on another node: files are read through `local`, and results name `case`."""
+    case, mask_name = named
+    local = case.located(locate)
     try:
-        scan = read_scan(case.source)
+        scan = read_scan(local.source)
     except ScanError as error:
         blank = isinstance(error, BlankScanError)
         return Problem.from_error(case.name, "blank" if blank else "unreadable", error)
 
     mask_values, mask_digest = None, b""
-    if case.mask is not None:
-        mask_name = name_of(case.mask)
+    if local.mask is not None:
         try:
-            mask = read_mask(case.mask, scan, mask_name)
-            lossy = suffix_of(case.mask) in (".jpg", ".jpeg")
+            mask = read_mask(local.mask, scan, mask_name)
+            lossy = suffix_of(local.mask) in (".jpg", ".jpeg")
             mask_values = survey_mask(mask, mask_name, lossy)
         except ScanError as error:
             return Problem.from_error(mask_name, "bad_mask", error)
@@ -88,9 +95,10 @@ def _inspect(case: Case, name_of: Callable[[Path], str]) -> Inspected | Problem:
         modality=scan.modality,
         intensity_range=(float(array.min()), float(array.max())),
         repairs=scan.repairs,
-        thumbnail=thumbnail,
+        sequence_faults=sequence_faults(scan),
+        appearance=Appearance.of(array, thumbnail, pixel_digest),
         signature=signature_of(thumbnail, pixel_digest),
-        file_digest=_files_digest(file for part in case.source.parts for file in part.files),
+        file_digest=_files_digest(file for part in local.source.parts for file in part.files),
         pixel_digest=pixel_digest,
         mask_values=mask_values,
         mask_digest=mask_digest,

@@ -98,7 +98,9 @@ class Fusion:
             version=self._manifest.version,
             members={name: w for referral in referrals for name, w in referral.weights.items()},
             uncertainty=1.0 if unfamiliar else max(doubts),
-            review_reasons=(UNFAMILIAR,) * unfamiliar + (DISAGREEMENT,) * disagreeing,
+            review_reasons=(UNFAMILIAR,) * unfamiliar
+            + (DISAGREEMENT,) * disagreeing
+            + origin.sequence_faults,
             unfamiliar=unfamiliar,
             notes=tuple(note for panel in self._manifest.panels for note in panel.task.notes()),
             nearest=next(iter(referrals)).nearest,

@@ -8,6 +8,7 @@ from tumorboard.bundles.bundle import Bundle
 from tumorboard.ensemble.descriptor import describe
 from tumorboard.preprocess.preprocessing import Placement, Preprocessing
 from tumorboard.scans.scan import Grid, Scan
+from tumorboard.scans.sequence_check import sequence_faults
 
 
 @dataclass(frozen=True)
@@ -20,6 +21,7 @@ class Origin:
     repairs: tuple[str, ...]
     measured: dict[str, dict[str, np.ndarray]]
     """Features for heads."""
+    sequence_faults: tuple[str, ...]
 
 
 @dataclass(frozen=True)
@@ -37,7 +39,8 @@ class Preprocess:
         self.sequences = bundle.manifest.panels[0].preprocessing.channels.names
 
     def __call__(self, scan: Scan) -> Prepared:
-        prepared = Prepared({}, {}, Origin(scan.name, scan.grid, {}, scan.repairs, {}))
+        origin = Origin(scan.name, scan.grid, {}, scan.repairs, {}, sequence_faults(scan))
+        prepared = Prepared({}, {}, origin)
         for preprocessing, tasks in self._tasks.items():
             image, placement = preprocessing.prepare(scan)
             descriptor, measured = describe(image), preprocessing.measure(image)

@@ -12,6 +12,7 @@ import yaml
 from tumorboard.bundles.bundle import Bundle
 from tumorboard.bundles.manifest import REPORT_FILE, Manifest
 from tumorboard.bundles.store import Store, new_version, open_bundle, open_store
+from tumorboard.bundles.writer import seal
 from tumorboard.datasets.audit import Audit, audit_data
 from tumorboard.datasets.phantoms import write_phantoms
 from tumorboard.datasets.splits import Split, split_cases
@@ -113,7 +114,7 @@ class Run:
             job=packing.without_paths(repeat, self.earlier),
             libraries=packing.libraries(),
         )
-        bundle = self.store.publish(self._tested(packing.seal(draft, manifest), courses, records))
+        bundle = self.store.publish(self._tested(seal(draft, manifest), courses, records))
         self.workspace.prune(_keys(plan.courses))
         print_results(screen, bundle.manifest, self.job.scores)
         seconds = time.monotonic() - self.started
@@ -174,7 +175,7 @@ class Run:
         )
         (draft.folder / REPORT_FILE).write_text(report.shareable(), encoding="utf-8")
         (records / REPORT_FILE).write_text(report.private(predictor), "utf-8", "replace")
-        return packing.seal(draft.folder, manifest)
+        return seal(draft.folder, manifest)
 
 
 @contextmanager

@@ -8,8 +8,7 @@ from typing import Any
 import numpy as np
 from safetensors.numpy import save_file
 
-from tumorboard.bundles.bundle import Bundle, checksums
-from tumorboard.bundles.manifest import MANIFEST_FILE, SIGNATURES_FILE, DataSummary, Manifest
+from tumorboard.bundles.manifest import SIGNATURES_FILE, DataSummary
 from tumorboard.datasets.audit import Audit
 from tumorboard.datasets.splits import Split
 from tumorboard.job import Job
@@ -87,11 +86,3 @@ def without_paths(job: Job, earlier: Earlier | None) -> dict[str, Any]:
         if ":" in member["model"]:
             member["model"] = Path(member["model"]).name
     return content
-
-
-def seal(folder: Path, manifest: Manifest) -> Bundle:
-    """Writes the manifest, with the checksums of what the folder now holds."""
-    (folder / MANIFEST_FILE).unlink(missing_ok=True)
-    manifest = manifest.model_copy(update={"checksums": checksums(folder)})
-    (folder / MANIFEST_FILE).write_text(manifest.model_dump_json(indent=1), encoding="utf-8")
-    return Bundle(folder)

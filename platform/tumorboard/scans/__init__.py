@@ -14,7 +14,8 @@ from tumorboard.scans.files import (
 from tumorboard.scans.find import Found, find_scans, source_of
 from tumorboard.scans.formats import SCAN_SUFFIXES, VOLUME_SUFFIXES
 from tumorboard.scans.lesions import Lesions, measure_lesions
-from tumorboard.scans.masks import encode_mask, read_mask
+from tumorboard.scans.mask_files import encode_mask
+from tumorboard.scans.masks import read_mask
 from tumorboard.scans.read import read_annotations, read_scan
 from tumorboard.scans.scan import Annotations, Grid, Part, Scan, ScanSource
 from tumorboard.scans.sequence_files import FileGroup, group_sequence_files

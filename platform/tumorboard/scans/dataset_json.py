@@ -8,13 +8,16 @@ from tumorboard.scans.limits import MAX_HEADER_BYTES
 from tumorboard.scans.sequences import sequence_name
 
 
-def declared_channels(folder: Path) -> dict[str, str]:
-    """Position to name, from the dataset.json beside a folder of images; empty if none says."""
+def description_of(folder: Path) -> Path | None:
+    """The dataset.json beside a folder of images."""
     # Only these data sets' own folders: an upload's parent folder is none of its business.
-    if not folder.absolute().name.lower().startswith("images"):
-        return {}
     path = folder.absolute().parent / "dataset.json"
-    if not path.is_file() or (status := path.stat()).st_size > MAX_HEADER_BYTES:
+    return path if folder.absolute().name.lower().startswith("images") and path.is_file() else None
+
+
+def declared_channels(folder: Path) -> dict[str, str]:
+    """Position to name; empty if no dataset.json says."""
+    if not (path := description_of(folder)) or (status := path.stat()).st_size > MAX_HEADER_BYTES:
         return {}
     return _read(path, status.st_mtime_ns, status.st_size)
 

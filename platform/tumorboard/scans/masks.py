@@ -1,7 +1,5 @@
-"""Reading a mask onto its scan's grid, and writing one for it."""
+"""Reading a mask onto its scan's grid."""
 
-import io
-from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
@@ -9,11 +7,10 @@ import numpy as np
 from tumorboard.errors import ScanError
 from tumorboard.scans.channels import luminance
 from tumorboard.scans.failures import blamed_on, decoding
-from tumorboard.scans.formats import DICOM, NIFTI, format_of
-from tumorboard.scans.formats.dicom_header import DicomHeader
-from tumorboard.scans.geometry import align, as_stored
+from tumorboard.scans.formats import DICOM, format_of
+from tumorboard.scans.geometry import align
 from tumorboard.scans.read import decode, without_alpha
-from tumorboard.scans.scan import Grid, Scan
+from tumorboard.scans.scan import Scan
 
 _MAX_SCALING_ERROR = 0.1
 _MAX_JPEG_TINT = 24
@@ -24,11 +21,11 @@ def read_mask(path: Path, scan: Scan, name: str | None = None) -> np.ndarray:
     """The file's own integer values on the scan's grid: uint8 where they fit, or else int32."""
     with blamed_on(name or path.name):
         if format_of(path) is DICOM:
-            from tumorboard.scans.formats import dicom_seg
+            from tumorboard.scans.formats import dicom_seg_reader
 
             with decoding(DICOM.name):
-                if dicom_seg.is_segmentation(path):
-                    return _integers(dicom_seg.read(path, scan.grid))
+                if dicom_seg_reader.is_segmentation(path):
+                    return _integers(dicom_seg_reader.read(path, scan.grid))
         decoded = decode([path], as_mask=True)
         array = _picture_values(decoded.array) if decoded.colour else decoded.array
         if len(array) > 1:
@@ -36,33 +33,6 @@ def read_mask(path: Path, scan: Scan, name: str | None = None) -> np.ndarray:
                 f"it has {len(array)} channels. Save a mask as one, with a number for each label."
             )
         return _integers(align(array, decoded.grid, scan.grid, "its scan")[0])
-
-
-def encode_mask(mask: np.ndarray, grid: Grid, label_names: Mapping[int, str]) -> dict[str, bytes]:
-    """The files of a mask, as suffix to content, with the primary one first."""
-    if mask.shape != grid.shape:
-        raise ValueError(f"a mask of shape {mask.shape} is not on a grid of shape {grid.shape}")
-    labels = {value: name for value, name in sorted(label_names.items()) if value != 0}
-    mask = mask.astype(np.uint8 if max(labels, default=1) <= 255 else np.uint16, copy=False)
-    files = {}
-    if mask.ndim == 2:
-        files[".png"] = _png((mask > 0) * np.uint8(255) if len(labels) == 1 else mask)
-    if mask.ndim == 3 or grid.stored:
-        files[".nii.gz"] = NIFTI.module.encode(*as_stored(mask, grid))
-    # The frames of a SEG are told apart by their positions.
-    if isinstance(grid.header, DicomHeader) and (mask.ndim == 2 or grid.affine is not None):
-        from tumorboard.scans.formats import dicom_seg
-
-        files[".seg.dcm"] = dicom_seg.encode(mask, grid, labels)
-    return files
-
-
-def _png(mask: np.ndarray) -> bytes:
-    from PIL import Image
-
-    content = io.BytesIO()
-    Image.fromarray(mask).save(content, "PNG")
-    return content.getvalue()
 
 
 def _picture_values(picture: np.ndarray) -> np.ndarray:

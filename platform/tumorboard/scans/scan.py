@@ -1,9 +1,12 @@
 """A scan in memory, and where on disk one is to be found."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Self
 
 import numpy as np
+
+from tumorboard.workers import Locate
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,6 +54,10 @@ class ScanSource:
 
     name: str
     parts: tuple[Part, ...]
+
+    def located(self, locate: Locate) -> Self:
+        parts = (replace(part, files=tuple(map(locate, part.files))) for part in self.parts)
+        return replace(self, parts=tuple(parts))
 
 
 @dataclass(frozen=True)

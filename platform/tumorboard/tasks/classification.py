@@ -32,6 +32,7 @@ class Classification(Task):
     tolerance = 0.002
     most_disagreement = 0.5
     needs = "class labels, with at least two classes"
+    auxiliary = "segment"
 
     name: Literal["classify"] = "classify"
     classes: tuple[str, ...]

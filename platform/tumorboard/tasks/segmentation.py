@@ -35,6 +35,9 @@ class Segmentation(Task):
     tolerance = 0.003
     most_disagreement = 0.5
     needs = "masks"
+    sliding_window = mirror_averaging = True
+    member_suffix = ".mask"
+    pretrained_rate = 2e-3
 
     name: Literal["segment"] = "segment"
     scheme: MaskScheme

@@ -51,6 +51,16 @@ class Task(Record):
     """Members whose `difference` is above this send a scan to review."""
     needs: ClassVar[str]
     """What the data must have, for error messages."""
+    auxiliary: ClassVar[str | None] = None
+    """Another task, whose truth a network may learn as well to do this one better."""
+    sliding_window: ClassVar[bool] = False
+    """Whether a volume keeps its resolution and is seen in windows, or is shrunk to fit one."""
+    mirror_averaging: ClassVar[bool] = False
+    """Whether averaging in the answer for the mirror image repays its cost."""
+    member_suffix: ClassVar[str] = ""
+    """Ends the names of the planner's members in a run of several tasks."""
+    pretrained_rate: ClassVar[float] = 1e-3
+    """The learning rate for a pretrained convolutional network."""
     name: str
 
     @classmethod
