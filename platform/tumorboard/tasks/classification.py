@@ -33,6 +33,7 @@ class Classification(Task):
     most_disagreement = 0.5
     needs = "class labels, with at least two classes"
     auxiliary = "segment"
+    heat_map = "grad_cam"
 
     name: Literal["classify"] = "classify"
     classes: tuple[str, ...]

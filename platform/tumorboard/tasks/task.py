@@ -2,7 +2,7 @@
 task that gives one answer a scan."""
 
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
@@ -11,6 +11,7 @@ import numpy as np
 from tumorboard.preprocess.preprocessing import Placement
 from tumorboard.scans.scan import Grid, Scan
 from tumorboard.schema import Record
+from tumorboard.tasks.exhibits import Exhibit, Mistake
 
 if TYPE_CHECKING:
     import torch
@@ -51,6 +52,8 @@ class Task(Record):
     """Members whose `difference` is above this send a scan to review."""
     needs: ClassVar[str]
     """What the data must have, for error messages."""
+    heat_map: ClassVar[str] = "uncertainty"
+    """Which map explains an answer: "uncertainty" or "grad_cam"."""
     auxiliary: ClassVar[str | None] = None
     """Another task, whose truth a network may learn as well to do this one better."""
     sliding_window: ClassVar[bool] = False
@@ -152,3 +155,25 @@ class Task(Record):
     def notes(self) -> list[str]:
         """What a user should know about every answer."""
         return []
+
+    def as_served(
+        self, probabilities: np.ndarray, calibrate: Callable[[np.ndarray], np.ndarray]
+    ) -> np.ndarray:
+        """Uncalibrated by default, as `decodings` are chosen on the probabilities as they are."""
+        return probabilities
+
+    def contradictions(self, findings: Findings) -> list[str]:
+        """Reasons for review, where this task's answer does not fit what the others found."""
+        return []
+
+    def baseline(self, tallies: np.ndarray) -> tuple[str, np.ndarray] | None:
+        """The best answer that ignores the scan: what it is, and its tallies on these cases."""
+        return None
+
+    def exhibits(self, tallies: np.ndarray, patients: np.ndarray, unit: str) -> Iterable[Exhibit]:
+        """The report's tables and plots. `unit` is "patient", or "group" where there are no ids."""
+        return []
+
+    def mistake(self, tally: np.ndarray, case: "Case") -> Mistake | None:
+        """How the report shows this case among the worst. None leaves it out."""
+        return None

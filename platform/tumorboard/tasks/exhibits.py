@@ -1,0 +1,52 @@
+"""What a task gives the report to show, as plain data."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+
+class Row(NamedTuple):
+    heading: str | int
+    """A number stands for that patient, whom only the private report may name."""
+    cells: Sequence[float | None]
+    shades: Sequence[float] = ()
+    """How strongly to tint each cell, from 0 to 1."""
+
+
+@dataclass(frozen=True)
+class Table:
+    title: str
+    columns: Sequence[str]
+    rows: Sequence[Row]
+    note: str = ""
+
+
+class Series(NamedTuple):
+    x: np.ndarray
+    y: np.ndarray
+    name: str | None = None
+    point_labels: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
+class Plot:
+    title: str
+    across: str
+    up: str
+    series: Sequence[Series]
+    caption: str = ""
+    lines: bool = False
+    points: bool = False
+    diagonal: bool = False
+
+
+Exhibit = Table | Plot
+
+
+class Mistake(NamedTuple):
+    """How to show one of the worst cases."""
+
+    caption: str
+    outline_truth: bool = False
