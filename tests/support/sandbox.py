@@ -16,6 +16,9 @@ from pathlib import Path
 import psutil
 import yaml
 
+from tumorboard.bundles.manifest import Manifest
+from tumorboard.bundles.writer import seal
+
 BIN = Path(sys.executable).parent
 TINY = f"{Path(__file__).parent / 'tiny_models.py'}:tiny"
 QUICK_SEARCH = {"islands": 2, "rounds": 2, "generations": 4}
@@ -114,10 +117,10 @@ def manifest_of(bundle):
 
 
 def copy_as(bundle, version, store, **changes):
-    """The same bundle under another version's name, not yet current."""
+    """The same bundle under another version's name, sealed afresh and not yet current."""
     copy = shutil.copytree(bundle, store / version)
     content = manifest_of(bundle) | {"version": version} | changes
-    (copy / "manifest.json").write_text(json.dumps(content))
+    seal(copy, Manifest.model_validate(content))
     return copy
 
 

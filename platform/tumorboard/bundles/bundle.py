@@ -3,12 +3,12 @@
 import hashlib
 import json
 from pathlib import Path
+from typing import Any
 
-from pydantic import ValidationError
-
-from tumorboard.bundles.manifest import FORMAT, MANIFEST_FILE, Manifest
+from tumorboard.bundles.format_1 import inconsistencies
+from tumorboard.bundles.manifest import FORMAT, FORMAT_FILE, MANIFEST_FILE, Manifest
 from tumorboard.errors import TumorboardError
-from tumorboard.storage import Folder
+from tumorboard.storage import Folder, Place
 
 
 def _checksum(path: Path) -> str:
@@ -27,27 +27,57 @@ def _damaged(where: object, name: str, cause: str) -> TumorboardError:
     )
 
 
-def parse_manifest(text: bytes | None, where: object) -> Manifest:
+def seal_of(content: dict[str, Any]) -> str:
+    """Of the JSON as stored, so that a field added to the records later changes no old seal."""
+    rest = {key: value for key, value in content.items() if key != "seal"}
+    return hashlib.sha256(json.dumps(rest, separators=(",", ":")).encode()).hexdigest()
+
+
+def parse_manifest(text: bytes | None, place: Place) -> Manifest:
+    """`place` holds the bundle whose manifest `text` is."""
+    if text is None:
+        raise _damaged(place, MANIFEST_FILE, "is missing")
     try:
-        content = json.loads(text or b"")
+        content = json.loads(text)
         if content["format"] > FORMAT:
             raise TumorboardError(
-                f"{where}: the bundle has format {content['format']}, and this Tumorboard "
+                f"{place}: the bundle has format {content['format']}, and this Tumorboard "
                 f"reads up to {FORMAT}. Upgrade Tumorboard."
             )
+        if evidence := _evidence_of_an_edit(content, place):
+            raise _damaged(place, MANIFEST_FILE, f"was changed after training ({evidence})")
         return Manifest.model_validate(content)
-    except (ValueError, KeyError, TypeError, ValidationError) as error:
-        raise _damaged(where, MANIFEST_FILE, "cannot be read") from error
+    except (ValueError, LookupError, TypeError, AttributeError) as error:
+        raise _damaged(place, MANIFEST_FILE, "cannot be read") from error
+
+
+def _evidence_of_an_edit(content: dict[str, Any], place: Place) -> str | None:
+    if content["format"] == 1 and not {"seal", "sizes"} & content.keys():
+        files = place.files()
+        if FORMAT_FILE not in files:
+            return next(inconsistencies(content, files), None)
+    return None if content.get("seal") == seal_of(content) else "it does not match its seal"
+
+
+def check_listing(manifest: Manifest, place: Place) -> None:
+    """Finds a file that is missing or cut short, without reading any."""
+    stored = place.files()
+    for name in manifest.checksums:
+        if name not in stored:
+            raise _damaged(place, name, "is missing")
+        if stored[name].size != manifest.sizes.get(name, stored[name].size):
+            raise _damaged(place, name, "has the wrong size")
 
 
 class Bundle:
     def __init__(
         self, folder: Path, shown_as: str | None = None, draft: Manifest | None = None
     ) -> None:
-        """`draft` stands in for the manifest of a bundle that is still being written."""
+        """`draft` stands in for the manifest of a bundle that is still being written or copied."""
         self.folder = folder.absolute()
         self.location = shown_as or str(self.folder)
-        self.manifest = draft or parse_manifest(Folder(folder).read(MANIFEST_FILE), self.location)
+        place = Folder(self.folder)
+        self.manifest = draft or parse_manifest(place.read(MANIFEST_FILE), place)
 
     def file(self, name: str) -> Path:
         if fault := self._fault(name):

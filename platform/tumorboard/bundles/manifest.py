@@ -11,7 +11,9 @@ from tumorboard.preprocess.preprocessing import Preprocessing
 from tumorboard.schema import Record
 from tumorboard.tasks import AnyTask, Scores
 
-FORMAT = 1
+FORMAT = 2
+FORMAT_FILE = "format"
+"""In every sealed bundle, so that its manifest cannot pass for one of format 1."""
 MANIFEST_FILE = "manifest.json"
 SIGNATURES_FILE = "seen.safetensors"
 ONNX_FILE = "model.onnx"
@@ -134,9 +136,15 @@ class Manifest(Record):
     """By task. The served method comes last."""
     left_out: dict[str, str] = Field(default_factory=dict)
     """Members that could not be trained, and why."""
+    warnings: dict[str, tuple[str, ...]] = Field(default_factory=dict)
+    """By task, the reasons to doubt its test score."""
     timed_on: str = ""
     """The kind of machine on which the members' variants were ranked."""
     data: DataSummary
     job: dict[str, Any]
     libraries: dict[str, str]
     checksums: dict[str, str] = Field(default_factory=dict)
+    sizes: dict[str, int] = Field(default_factory=dict)
+    """In bytes, so that a listing shows a file that was cut short. Format 1 has none."""
+    seal: str | None = None
+    """The checksum of the rest of the stored manifest. Format 1 has none."""

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 
-from tumorboard.bundles.bundle import Bundle, parse_manifest
+from tumorboard.bundles.bundle import Bundle, check_listing, parse_manifest
 from tumorboard.bundles.manifest import MANIFEST_FILE, Manifest
 from tumorboard.errors import StorageError, TumorboardError, did_you_mean
 from tumorboard.folders import cache_entry, exclusively, trim_cache
@@ -30,15 +30,19 @@ class Store:
         return str(self.place)
 
     def versions(self) -> list[str]:
-        """The whole ones, oldest first."""
+        """Those whose publication finished, oldest first."""
         names = (name for name in self.place.folders() if not name.startswith("."))
-        return sorted(name for name in names if self.place.read(f"{name}/{MANIFEST_FILE}"))
+        return sorted(n for n in names if self.place.read(f"{n}/{MANIFEST_FILE}") is not None)
 
     def current(self) -> str | None:
         return (self.place.read(_POINTER) or b"").decode(errors="replace").strip() or None
 
     def manifest(self, version: str) -> Manifest:
-        return parse_manifest(self.place.read(f"{version}/{MANIFEST_FILE}"), self.place / version)
+        """Refuses a version with damage that its manifest or the list of its files shows."""
+        place = self.place / version
+        manifest = parse_manifest(place.read(MANIFEST_FILE), place)
+        check_listing(manifest, place)
+        return manifest
 
     def bundle(self, version: str | None = None) -> Bundle:
         version = version or self.current()
@@ -69,6 +73,8 @@ class Store:
     def promote(self, version: str) -> Bundle:
         bundle = self.bundle(version)
         bundle.verify()
+        # From S3, that was this node's copy, which may outlive a stored file.
+        check_listing(bundle.manifest, self.place / version)
         self.place.write(_POINTER, f"{version}\n".encode())
         return bundle
 
@@ -87,12 +93,12 @@ def fetch_bundle(place: Place) -> Bundle | None:
         return None
     if isinstance(place, Folder):
         return Bundle(place.path)
-    parse_manifest(content, place)
+    manifest = parse_manifest(content, place)
     with ExitStack() as held:
         entry = held.enter_context(cache_entry("bundles", entry_name(place)))
         with exclusively(entry):
             Folder(entry).write(MANIFEST_FILE, content)
-            bundle = Bundle(entry, shown_as=str(place))
+            bundle = Bundle(entry, shown_as=str(place), draft=manifest)
             if wanted := bundle.faulty_files():
                 stored = filter(is_safe_name, place.files().keys() & wanted)
                 place.download({name: entry / name for name in stored})

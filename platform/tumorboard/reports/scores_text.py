@@ -68,7 +68,10 @@ def print_evaluation(screen: Screen, evaluation: "Evaluation") -> None:
 
 
 def print_versions(screen: Screen, store: "Store") -> None:
-    for version in store.versions() or [store.bundle().manifest.version]:
+    current = store.current()
+    # The current one is listed even if its manifest is gone. With none, `bundle` says why.
+    versions = sorted({*store.versions(), *filter(None, [current])})
+    for version in versions or [store.bundle().manifest.version]:
         try:
             manifest = store.manifest(version)
         except TumorboardError as error:
@@ -81,4 +84,4 @@ def print_versions(screen: Screen, store: "Store") -> None:
             summary = ", ".join(headlines) + (
                 "" if manifest.data.by_patient else " (not by patient)"
             )
-        screen.say(f"{'*' if version == store.current() else ' '} {version}  {summary}")
+        screen.say(f"{'*' if version == current else ' '} {version}  {summary}")

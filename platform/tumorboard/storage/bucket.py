@@ -5,7 +5,6 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
-from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +20,6 @@ from tumorboard.storage.place import Listed, Place
 
 _AT_ONCE = 16
 _MOST_DELETIONS = 1000
-_CHECKSUM = {"ChecksumAlgorithm": "CRC32"}
 
 
 @cache
@@ -69,7 +67,7 @@ class Bucket(Place):
 
     def write(self, name: str, content: bytes, durable: bool = True) -> None:
         with self._s3() as s3:
-            s3.put_object(Bucket=self.bucket, Key=self.prefix + name, Body=content, **_CHECKSUM)
+            s3.put_object(Bucket=self.bucket, Key=self.prefix + name, Body=content)
 
     def files(self) -> dict[str, Listed]:
         objects = self._paged("Contents")
@@ -86,7 +84,7 @@ class Bucket(Place):
     def upload(self, files: Mapping[str, Path]) -> None:
         with self._transfers() as manager:
             started = [
-                manager.upload(str(path), self.bucket, self.prefix + name, dict(_CHECKSUM))
+                manager.upload(str(path), self.bucket, self.prefix + name)
                 for name, path in files.items()
             ]
             for transfer in started:
@@ -104,10 +102,27 @@ class Bucket(Place):
                 transfer.result()
 
     def remove(self) -> None:
-        names = iter(self.files())
+        keys = [self.prefix + name for name in self.files()]
         with self._s3() as s3:
-            while keys := [{"Key": self.prefix + name} for name in islice(names, _MOST_DELETIONS)]:
-                s3.delete_objects(Bucket=self.bucket, Delete={"Objects": keys, "Quiet": True})
+            if s3.meta.config.request_checksum_calculation == "when_required":
+                # A deletion of many carries a CRC32 even so, and such endpoints refuse it.
+                with self._transfers() as manager:
+                    for transfer in [manager.delete(self.bucket, key) for key in keys]:
+                        transfer.result()
+                return
+            failures = []
+            for start in range(0, len(keys), _MOST_DELETIONS):
+                batch = [{"Key": key} for key in keys[start : start + _MOST_DELETIONS]]
+                reply = s3.delete_objects(
+                    Bucket=self.bucket, Delete={"Objects": batch, "Quiet": True}
+                )
+                failures += reply.get("Errors", [])
+        if failures:
+            raise StorageError(
+                f"{self}: {len(failures)} of {len(keys)} files cannot be deleted, such as "
+                f"{failures[0].get('Key')} ({failures[0].get('Code')}). Check that the AWS "
+                "credentials may delete there."
+            )
 
     def _paged(self, field: str, **options: str) -> list[dict[str, Any]]:
         with self._s3() as s3:

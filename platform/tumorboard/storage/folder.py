@@ -8,6 +8,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from tumorboard.errors import StorageError
 from tumorboard.storage.place import Listed, Place
 
 
@@ -56,7 +57,12 @@ class Folder(Place):
                 shutil.copyfile(self.path / name, draft)
 
     def remove(self) -> None:
-        shutil.rmtree(self.path, ignore_errors=True)
+        failures: list[tuple[str, BaseException]] = []
+        shutil.rmtree(self.path, onerror=lambda _, file, info: failures.append((file, info[1])))
+        for file, error in failures:
+            if not isinstance(error, FileNotFoundError):
+                cause = getattr(error, "strerror", None) or error
+                raise StorageError(f"{file}: cannot be deleted ({cause}). Check its permissions.")
 
 
 def listing_of(file: Path) -> Listed:

@@ -43,7 +43,7 @@ class Place(ABC):
 
     @abstractmethod
     def remove(self) -> None:
-        """Delete everything here."""
+        """Delete everything here, or raise `StorageError`."""
 
     def absolute(self) -> "Place":
         return self
