@@ -8,7 +8,7 @@ from tumorboard.datasets.layouts.collected import Collected
 from tumorboard.datasets.layouts.entries import Entry, gather
 from tumorboard.datasets.layouts.folders import part_in
 from tumorboard.datasets.layouts.rows import chosen_tables, place_of, read_tables, sound_rows
-from tumorboard.datasets.names import composed
+from tumorboard.datasets.names import class_key, composed
 from tumorboard.datasets.tree import Tree
 from tumorboard.scans import is_mask_name
 
@@ -38,7 +38,7 @@ def collect(tree: Tree) -> Collected:
             cause = f"no row gives a label for '{entry.patient or entry.stem}'"
             fix = "Add a row for it, with the id typed exactly so, leading zeros too."
             collected.complain(entry.name, "missing_label", cause, fix, *entry.files)
-        elif len({(row["label"].casefold(), part) for row, part in rows_of[key]}) > 1:
+        elif len({(class_key(row["label"]), part) for row, part in rows_of[key]}) > 1:
             lines = ", ".join(str(row.line) for row, _ in rows_of[key])
             cause, fix = f"lines {lines} of the table disagree about '{key}'", "Keep one of them."
             collected.complain(entry.name, "ambiguous", cause, fix, *entry.files)

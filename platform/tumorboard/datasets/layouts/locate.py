@@ -15,7 +15,7 @@ def looks_like_mask(tree: Tree, file: Path) -> bool:
     return is_mask_name(file) or any(map(MASK_FOLDER.fullmatch, tree.folders_of(file)))
 
 
-class Locator:
+class FileFinder:
     def __init__(self, tree: Tree) -> None:
         self._tree = tree
 
@@ -53,3 +53,6 @@ class Locator:
             for key in {name, stem_of(name)}:
                 index[key].append((tuple(folders), file))
         return index
+
+
+Locator = FileFinder
