@@ -5,7 +5,7 @@ from scipy.ndimage import gaussian_filter
 from datasets.dataset_files import add_scans, audit, blocks, problem_kinds, save
 from tumorboard.datasets.mask_scheme import BINARY, BRATS_2021, MaskScheme
 from tumorboard.errors import ScanError, TumorboardError
-from tumorboard.scans import read_mask, read_scan
+from tumorboard.scans import read_scan
 
 
 def audit_masks(root, masks, **options):
@@ -17,7 +17,7 @@ def audit_masks(root, masks, **options):
 
 def encoded(found):
     return [
-        found.mask_scheme.encode(read_mask(c.case.mask, read_scan(c.case.source)), c.case.name)
+        c.case.mask_reading.read(c.case.mask, read_scan(c.case.source), found.mask_scheme, "")[0]
         for c in found.cases
     ]
 

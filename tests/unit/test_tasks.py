@@ -5,8 +5,10 @@ import pytest
 from sklearn import metrics
 
 from scans.scan_files import phantom, read, write_nifti
+from tumorboard.datasets.case import Case
 from tumorboard.datasets.mask_scheme import BINARY, BRATS_2021, BRATS_DECATHLON, LITS
 from tumorboard.errors import TumorboardError
+from tumorboard.scans import source_of
 from tumorboard.scans.scan import Grid
 from tumorboard.tasks import Classification, Findings, Segmentation
 
@@ -60,8 +62,10 @@ def test_truth_in_another_brats_scheme_is_matched_by_region(tmp_path):
     scan = read(write_nifti(tmp_path / "scan.nii", phantom()))
     labels = np.zeros(scan.grid.shape, np.uint8)
     labels[0, 0, :6] = [1, 1, 1, 2, 2, 3]
-    case = SimpleNamespace(name="scan", mask=write_nifti(tmp_path / "mask.nii", labels))
-    audit = SimpleNamespace(mask_scheme=BRATS_DECATHLON)
+    case = Case(
+        "scan", source_of(tmp_path / "scan.nii"), write_nifti(tmp_path / "mask.nii", labels)
+    )
+    audit = SimpleNamespace(mask_scheme=BRATS_DECATHLON, partly_labelled=0)
     truth = Segmentation(scheme=BRATS_2021).truth(case, scan, audit)
     assert truth.sum((1, 2, 3)).tolist() == [6, 3, 1]
     with pytest.raises(TumorboardError, match="the model finds liver, tumour"):

@@ -9,13 +9,20 @@ from pathlib import Path
 
 from tumorboard.datasets.audited import Audit, AuditedCase, Duplicates
 from tumorboard.datasets.case import Case
-from tumorboard.datasets.consistency import agree_on_channels, agree_on_dimensions, agree_on_masks
+from tumorboard.datasets.consistency import (
+    agree_on_channels,
+    agree_on_dimensions,
+    agree_on_drawn_slices,
+    agree_on_sequences,
+)
 from tumorboard.datasets.duplicates import find_links
 from tumorboard.datasets.groups import group_cases
 from tumorboard.datasets.inspection import Inspected, inspect_cases
+from tumorboard.datasets.labelling import agree_on_labels
 from tumorboard.datasets.layouts import collect_cases
 from tumorboard.datasets.layouts.collected import Collected
-from tumorboard.datasets.mask_scheme import check_scheme_name
+from tumorboard.datasets.mask_reading import MaskReading
+from tumorboard.datasets.mask_scheme import BINARY, EACH_VALUE, MaskScheme, check_scheme_name
 from tumorboard.datasets.names import class_spellings
 from tumorboard.datasets.options import DataOptions
 from tumorboard.datasets.problems import Problem
@@ -52,15 +59,19 @@ def audit_data(
             "--set 'reading.patient_pattern=([^/]+)/'."
         )
 
-    found, problems = inspect_cases(
-        _uniquely_named(collected.cases), tree.name_of, progress, executor
-    )
+    listed = [
+        case.reading(trust_voxel_order=options.trust_voxel_order)
+        for case in _uniquely_named(collected.cases)
+    ]
+    found, problems = inspect_cases(listed, tree.name_of, progress, executor)
     problems += collected.problems
     dimensions, found = agree_on_dimensions(found, problems)
     channels, found = agree_on_channels(found, problems)
-    scheme, found = agree_on_masks(
-        found, problems, options.label_scheme, collected.scheme, tree.name_of
-    )
+    objections: list[str] = []
+    if options.check_sequences:
+        found = agree_on_sequences(found, problems, objections)
+    labelling, found = agree_on_labels(found, problems, layout, options, collected.scheme)
+    found = agree_on_drawn_slices(found, problems, objections, options.undrawn_slices)
     problems = sorted(set(problems), key=lambda problem: (natural_key(problem.file), problem))
     if not found:
         raise TumorboardError(_nothing_usable(data, layout, tree, problems))
@@ -71,8 +82,14 @@ def audit_data(
         (each.case.label for each in found if each.case.label and each.case.part != "test"),
         (each.case.label for each in found if each.case.label and each.case.part == "test"),
     )
+    scheme = labelling.scheme if any(each.mask for each in found) else None
+    partly_labelled = sum(
+        bool(each.mask and (each.mask.has_ignored or each.case.mask_reading.sparse))
+        for each in found
+    )
+    meaning = _meaning(scheme, partly_labelled > 0)
     cases = [
-        _audited(each, group, leaked, spellings)
+        _audited(each, group, leaked, spellings, meaning)
         for each, group, leaked in zip(found, grouping.group, grouping.leaked, strict=True)
     ]
     return Audit(
@@ -87,7 +104,10 @@ def audit_data(
         distinct_files=len({each.file_digest for each in found}),
         duplicates=[_duplicates([found[at] for at in s], spellings) for s in grouping.copy_sets],
         notes=collected.notes + _notes(found, spellings),
-        fingerprint=_fingerprint(found, spellings),
+        fingerprint=_fingerprint(found, spellings, meaning),
+        label_mappings=labelling.mappings,
+        partly_labelled=partly_labelled,
+        objections=tuple(objections),
     )
 
 
@@ -135,7 +155,9 @@ def _nothing_usable(data: Path, layout: str, tree: Tree, problems: list[Problem]
     return "\n  ".join([headline, *map(str, problems[:10]), *more])
 
 
-def _audited(found: Inspected, group: int, leaked: bool, spellings: dict[str, str]) -> AuditedCase:
+def _audited(
+    found: Inspected, group: int, leaked: bool, spellings: dict[str, str], meaning: bytes
+) -> AuditedCase:
     typed_label = found.case.label
     return AuditedCase(
         case=replace(found.case, label=spellings[typed_label] if typed_label else None),
@@ -149,22 +171,53 @@ def _audited(found: Inspected, group: int, leaked: bool, spellings: dict[str, st
         signature=found.signature,
         typed_label=typed_label,
         copy_signatures=found.appearance.copy_signatures,
-        digest=_digest(found),
+        digest=_digest(found, meaning),
+        marked=not found.mask.values.empty if found.mask else None,
     )
 
 
-def _digest(found: Inspected) -> bytes:
+def _meaning(scheme: MaskScheme | None, ignoring: bool) -> bytes:
+    """What every case's truth rests on. Nothing, where the masks' values speak for themselves."""
+    plain = scheme in (None, BINARY) or (
+        scheme and scheme.name == EACH_VALUE and 255 not in scheme.labels
+    )
+    return b"" if plain and not ignoring else repr((scheme, ignoring)).encode()
+
+
+def _truth_digest(found: Inspected, meaning: bytes) -> bytes:
+    digest, reading = found.mask_digest + meaning, found.case.mask_reading
+    if reading != MaskReading():
+        digest += repr(reading).encode()
+    # The digest takes 255 as 1, which only a binary scheme does too.
+    if meaning and found.mask:
+        digest += repr(sorted(found.mask.values.values)).encode()
+    return digest
+
+
+def _digest(found: Inspected, meaning: bytes) -> bytes:
     facts = repr((tuple(found.channels), found.spacing, found.modality)).encode()
-    return hashlib.sha256(facts + found.pixel_digest + found.mask_digest).digest()
+    return hashlib.sha256(facts + found.pixel_digest + _truth_digest(found, meaning)).digest()
+
+
+def _outlines(found: Inspected, renumbered: bool) -> object:
+    """Equal for equal masks. Those that are numbered differently are compared by their sizes."""
+    if not (renumbered and found.mask):
+        return found.mask_digest
+    new, sizes = dict(found.case.mask_reading.renumbering), Counter[int]()
+    for value in found.mask.values.values:
+        measures = found.mask.measures.get(value)
+        sizes[new.get(value, value)] += measures.voxels if measures else 1
+    return frozenset(sizes.items())
 
 
 def _duplicates(copies: list[Inspected], spellings: dict[str, str]) -> Duplicates:
-    masked = {(each.pixel_digest, each.mask_digest) for each in copies if each.mask_digest}
+    renumbered = len({each.case.mask_reading.renumbering for each in copies if each.mask}) > 1
+    masked = {(each.pixel_digest, _outlines(each, renumbered)) for each in copies if each.mask}
     # Masks can be compared pixel by pixel only between exact copies.
     masks_differ = len(masked) > len({pixels for pixels, _ in masked})
     # Within one patient, near copies may be adjacent slices, between which a lesion can end.
     if copies[0].case.patient is None or len({each.case.patient for each in copies}) > 1:
-        masks_differ |= len({each.mask_values.empty for each in copies if each.mask_values}) > 1
+        masks_differ |= len({each.mask.values.empty for each in copies if each.mask}) > 1
     return Duplicates(
         cases=tuple(each.case.name for each in copies),
         exact=len({each.pixel_digest for each in copies}) == 1,
@@ -184,6 +237,8 @@ def _notes(found: list[Inspected], spellings: dict[str, str]) -> list[str]:
         notes.append(
             f"{len(repaired)} scan(s) were repaired. {first.case.name}: {first.repairs[0]}"
         )
+    if trusted := [each.mask.name for each in found if each.mask and each.mask.by_voxel_order]:
+        notes.append(f"{len(trusted)} mask(s) were placed by voxel order, such as '{trusted[0]}'.")
     for field, lacks in (("patient", "patient id"), ("label", "label"), ("mask", "mask")):
         without = [each.case.name for each in found if getattr(each.case, field) is None]
         if 0 < len(without) < len(found):
@@ -191,11 +246,11 @@ def _notes(found: list[Inspected], spellings: dict[str, str]) -> list[str]:
     return notes
 
 
-def _fingerprint(found: list[Inspected], spellings: dict[str, str]) -> str:
+def _fingerprint(found: list[Inspected], spellings: dict[str, str], meaning: bytes) -> str:
     digest = hashlib.sha256()
     for each in found:
         case = each.case
         facts = (case.name, spellings.get(case.label or ""), case.patient, case.part)
         digest.update(repr((facts, tuple(each.channels), each.spacing)).encode())
-        digest.update(each.pixel_digest + each.mask_digest)
+        digest.update(each.pixel_digest + _truth_digest(each, meaning))
     return digest.hexdigest()

@@ -10,6 +10,7 @@ import numpy as np
 from tumorboard.datasets.case import Case
 from tumorboard.datasets.mask_scheme import MaskScheme
 from tumorboard.datasets.problems import Problem
+from tumorboard.errors import TumorboardError
 from tumorboard.scans.channels import Channels
 
 
@@ -33,6 +34,8 @@ class AuditedCase:
     copy_signatures: tuple[bytes, ...] = ()
     digest: bytes = b""
     """Changes whenever the scan, its mask or the meaning of the mask's values does."""
+    marked: bool | None = None
+    """Whether its mask marks anything. None without a mask."""
 
     def with_label(self, label: str) -> Self:
         return replace(self, case=replace(self.case, label=label))
@@ -54,6 +57,17 @@ class Duplicates:
 
 
 @dataclass(frozen=True)
+class LabelMapping:
+    """How the masks of one source are read. It names no file and no patient."""
+
+    source: str
+    scheme: str
+    labels: tuple[tuple[str, str], ...]
+    """Each value or segment in the source, with the name of the set's label that it becomes."""
+    masks: int = 0
+
+
+@dataclass(frozen=True)
 class Audit:
     layout: str
     cases: list[AuditedCase]
@@ -69,6 +83,15 @@ class Audit:
     duplicates: list[Duplicates]
     notes: list[str]
     fingerprint: str
+    label_mappings: tuple[LabelMapping, ...] = ()
+    partly_labelled: int = 0
+    """How many masks have voxels that are left out of the loss and the scores."""
+    objections: tuple[str, ...] = ()
+    """Faults of most cases, which can be reported but rule out training and scoring."""
+
+    def require_usable(self) -> None:
+        if self.objections:
+            raise TumorboardError(" ".join(self.objections))
 
     @property
     def task(self) -> str:
@@ -124,6 +147,8 @@ class Audit:
             "by_patient": self.by_patient,
             "classes": self.class_counts,
             "mask_scheme": self.mask_scheme.model_dump(mode="json") if self.mask_scheme else None,
+            "label_mappings": [asdict(m) | {"labels": dict(m.labels)} for m in self.label_mappings],
+            "partly_labelled": self.partly_labelled,
             "dimensions": self.dimensions,
             "channels": list(self.channels.names),
             "sizes": self.sizes,
@@ -132,6 +157,7 @@ class Audit:
             "distinct_files": self.distinct_files,
             "skipped_files": self.skipped,
             "problems": [asdict(problem) for problem in self.problems],
+            "objections": list(self.objections),
             "duplicates": [{"cases": list(d.cases), "exact": d.exact} for d in self.duplicates],
             "conflicts": [
                 {"cases": list(d.cases), "labels": list(d.labels), "masks_differ": d.masks_differ}

@@ -1,9 +1,10 @@
 """One labelled scan of a data set."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
+from tumorboard.datasets.mask_reading import MaskReading
 from tumorboard.scans.scan import ScanSource
 from tumorboard.workers import Locate
 
@@ -20,6 +21,15 @@ class Case:
     patient: str | None = None
     part: SplitPart | None = None
     """The side of a split that the data itself puts the case on."""
+    label_scheme: str | None = None
+    """The scheme that the data names for this case's mask alone."""
+    mask_reading: MaskReading = field(default_factory=MaskReading)
+    lesion_free: bool = False
+    """It has no mask, and its class says that an empty one would be right."""
+
+    def reading(self, **changes: Any) -> Self:
+        """With these changes to how its mask is read."""
+        return replace(self, mask_reading=replace(self.mask_reading, **changes))
 
     def located(self, locate: Locate) -> Self:
         """With the paths at which this machine can read its files."""

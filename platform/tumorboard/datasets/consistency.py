@@ -1,11 +1,10 @@
 """What must be the same throughout a data set. The majority decides; the rest become problems."""
 
 from collections import Counter
-from collections.abc import Callable
-from pathlib import Path
+from dataclasses import replace
+from statistics import median_low
 
 from tumorboard.datasets.inspection import Inspected
-from tumorboard.datasets.mask_scheme import MaskScheme, decide_scheme
 from tumorboard.datasets.problems import Problem
 from tumorboard.errors import ScanError
 from tumorboard.scans import Channels
@@ -41,26 +40,64 @@ def agree_on_channels(
     return channels, kept
 
 
-def agree_on_masks(
+def agree_on_sequences(
+    found: list[Inspected], problems: list[Problem], objections: list[str]
+) -> list[Inspected]:
+    fix = "Check which file is which, or overrule this with --set reading.check_sequences=false."
+    faults = {
+        each: Problem(each.case.name, "sequences", " ".join(each.sequence_faults).rstrip("."), fix)
+        for each in found
+        if each.sequence_faults
+    }
+    what = "scans have channels that are not the sequences they are named as"
+    return _leave_out_a_few(found, faults, len(found), what, problems, objections)
+
+
+def agree_on_drawn_slices(
+    found: list[Inspected], problems: list[Problem], objections: list[str], undrawn: str | None
+) -> list[Inspected]:
+    """Taken as background, the slices between drawn ones teach a model to leave gaps."""
+    sparse = {each: each.mask.sparse for each in found if each.mask and each.mask.sparse}
+    steps = [own.step for own in sparse.values() if own.step]
+    if not steps or undrawn == "background":
+        return found
+    if undrawn == "ignore":
+        ignoring = {
+            each: each.reading(sparse=replace(own, step=own.step or median_low(steps)))
+            for each, own in sparse.items()
+        }
+        return [ignoring.get(each, each) for each in found]
+    fix = (
+        "Leave the others out of the loss and the scores with --set reading.undrawn_slices=ignore, "
+        "or, if they do hold no lesion, use --set reading.undrawn_slices=background."
+    )
+    faults = {
+        each: Problem(
+            each.mask.name, "undrawn_slices", f"only one slice in {own.step} is drawn", fix
+        )
+        for each, own in sparse.items()
+        if each.mask and own.step
+    }
+    # A mask of one or two slices shows nothing either way.
+    judged = sum(bool(e.mask and not e.mask.values.empty) for e in found) - len(sparse) + len(steps)
+    what = "masks are drawn on only some of their slices"
+    return _leave_out_a_few(found, faults, judged, what, problems, objections)
+
+
+def _leave_out_a_few(
     found: list[Inspected],
+    faults: dict[Inspected, Problem],
+    judged: int,
+    what: str,
     problems: list[Problem],
-    requested: str | None,
-    declared: MaskScheme | None,
-    name_of: Callable[[Path], str],
-) -> tuple[MaskScheme | None, list[Inspected]]:
-    voters = _voters([each for each in found if each.mask_values is not None])
-    scheme = decide_scheme((e.mask_values for e in voters if e.mask_values), requested, declared)
-    kept = []
-    for each in found:
-        if each.case.mask is not None and each.mask_values is not None:
-            name = name_of(each.case.mask)
-            try:
-                scheme.check(each.mask_values, name)
-            except ScanError as error:
-                problems.append(Problem.from_error(name, "bad_mask", error))
-                continue
-        kept.append(each)
-    return scheme if any(each.case.mask for each in kept) else None, kept
+    objections: list[str],
+) -> list[Inspected]:
+    """A fault that most cases have is the set's, and the rest may only have escaped notice."""
+    if 2 * len(faults) > judged:
+        objections.append(f"{len(faults):,} of {judged:,} {what}. {next(iter(faults.values()))}")
+        return found
+    problems += faults.values()
+    return [each for each in found if each not in faults]
 
 
 def _voters(found: list[Inspected]) -> list[Inspected]:

@@ -2,25 +2,43 @@
 
 import hashlib
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any, Self
 
 import numpy as np
 
 from tumorboard.datasets.case import Case
 from tumorboard.datasets.duplicates import Appearance
+from tumorboard.datasets.label_check import LabelMeasures, measure_labels
+from tumorboard.datasets.mask_reading import MaskReading
 from tumorboard.datasets.mask_values import MaskValues, survey_mask
 from tumorboard.datasets.problems import Problem
 from tumorboard.datasets.signatures import signature_of
+from tumorboard.datasets.sparse_slices import SparseSlices, find_sparse_slices
 from tumorboard.datasets.thumbnails import make_thumbnail
 from tumorboard.errors import ScanError
-from tumorboard.scans import BlankScanError, Scan, read_mask, read_scan, suffix_of
+from tumorboard.scans import BlankScanError, Scan, read_scan, suffix_of
+from tumorboard.scans.masks import open_mask
 from tumorboard.scans.orientation import Orientation
+from tumorboard.scans.segments import Segments
 from tumorboard.scans.sequence_check import sequence_faults
 from tumorboard.workers import Executor, Locate, on_threads, usable_cores
 
 # Each thread holds one decoded case, so this bounds the memory in use.
 _MOST_THREADS = 8
+
+
+@dataclass(frozen=True, eq=False)
+class InspectedMask:
+    name: str
+    values: MaskValues
+    digest: bytes
+    segments: Segments | None
+    measures: dict[int, LabelMeasures]
+    sparse: SparseSlices | None
+    has_ignored: bool
+    by_voxel_order: bool
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,8 +56,15 @@ class Inspected:
     signature: bytes
     file_digest: bytes
     pixel_digest: bytes
-    mask_values: MaskValues | None
-    mask_digest: bytes
+    mask: InspectedMask | None
+
+    @property
+    def mask_digest(self) -> bytes:
+        return self.mask.digest if self.mask else b""
+
+    def reading(self, **changes: Any) -> Self:
+        """With these changes to how its mask is read."""
+        return replace(self, case=self.case.reading(**changes))
 
 
 def inspect_cases(
@@ -72,17 +97,10 @@ def _inspect(named: tuple[Case, str], locate: Locate) -> Inspected | Problem:
         blank = isinstance(error, BlankScanError)
         return Problem.from_error(case.name, "blank" if blank else "unreadable", error)
 
-    mask_values, mask_digest = None, b""
-    if local.mask is not None:
-        try:
-            mask = read_mask(local.mask, scan, mask_name)
-            lossy = suffix_of(local.mask) in (".jpg", ".jpeg")
-            mask_values = survey_mask(mask, mask_name, lossy)
-        except ScanError as error:
-            return Problem.from_error(mask_name, "bad_mask", error)
-        # A 0/255 mask and a 0/1 mask of the same outline are the same mask.
-        outline = mask > 0 if len(mask_values.values) == 1 and mask.max() == 255 else mask
-        mask_digest = _array_digest(_in_ras_order(outline[None], scan)[0])
+    try:
+        mask = _inspect_mask(local.mask, mask_name, scan, case.mask_reading) if local.mask else None
+    except ScanError as error:
+        return Problem.from_error(mask_name, "bad_mask", error)
 
     array, spacing = _in_ras_order(scan.array, scan)
     thumbnail, pixel_digest = make_thumbnail(array), _array_digest(array)
@@ -100,8 +118,31 @@ def _inspect(named: tuple[Case, str], locate: Locate) -> Inspected | Problem:
         signature=signature_of(thumbnail, pixel_digest),
         file_digest=_files_digest(file for part in local.source.parts for file in part.files),
         pixel_digest=pixel_digest,
-        mask_values=mask_values,
-        mask_digest=mask_digest,
+        mask=mask,
+    )
+
+
+def _inspect_mask(path: Path, name: str, scan: Scan, reading: MaskReading) -> InspectedMask:
+    mask = open_mask(path, scan, name, reading.trust_voxel_order)
+    labels, ignored = reading.split(mask.values)
+    if ignored.all():
+        raise ScanError(f"{name}: every voxel has the ignore label. Draw it, or remove the case.")
+    if mask.segments is None:
+        values = survey_mask(labels, name, lossy=suffix_of(path) in (".jpg", ".jpeg"))
+    else:
+        values = MaskValues(frozenset(mask.segments))
+    # A 0/255 mask and a 0/1 mask of the same outline are the same mask.
+    stored = mask.values
+    outline = stored > 0 if values.values == {255} and not ignored.any() else stored
+    return InspectedMask(
+        name=name,
+        values=values,
+        digest=_array_digest(_in_ras_order(outline[None], scan)[0]),
+        segments=mask.segments,
+        measures=measure_labels(labels, values.values, scan),
+        sparse=find_sparse_slices(stored),
+        has_ignored=bool(ignored.any()),
+        by_voxel_order=mask.by_voxel_order,
     )
 
 

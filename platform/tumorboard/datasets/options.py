@@ -2,11 +2,11 @@
 
 import re
 from pathlib import Path
-from typing import Self
+from typing import Annotated, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from tumorboard.schema import Record
+from tumorboard.schema import ANY_CASE, Record
 
 
 class DataOptions(Record):
@@ -16,6 +16,14 @@ class DataOptions(Record):
     """A regular expression on a case's relative path; group `patient`, or the first, is its id."""
     label_scheme: str | None = None
     """What the masks' values mean, by name."""
+    undrawn_slices: Annotated[Literal["ignore", "background"] | None, ANY_CASE] = None
+    """What the empty slices are in a mask that is drawn on only every few slices."""
+    trust_voxel_order: bool = False
+    """Use a mask that has its scan's shape as it is stored, where its header puts it elsewhere."""
+    check_labels: bool = True
+    """Check from the images that each label is the tissue that its scheme says."""
+    check_sequences: bool = True
+    """Check from the images that each channel is the sequence that it is named as."""
 
     @field_validator("patient_pattern")
     @classmethod

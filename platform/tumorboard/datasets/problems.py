@@ -17,6 +17,9 @@ ProblemKind = Literal[
     "ambiguous",
     "dimensions",
     "channels",
+    "sequences",
+    "labels",
+    "undrawn_slices",
     "patient",
 ]
 

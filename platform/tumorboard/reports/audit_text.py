@@ -7,6 +7,7 @@ from rich.table import Table
 from rich.text import Text
 
 from tumorboard.datasets.audited import Audit
+from tumorboard.datasets.mask_scheme import MaskScheme
 
 _MOST_ITEMS = 15
 _MOST_ITEMS_IN_BRIEF = 3
@@ -34,6 +35,8 @@ def print_audit(audit: Audit, console: Console, brief: bool = False) -> None:
         _print_list(console, "Leaked test cases", audit.leaks, most)
         _print_list(console, "Copies", [_some(each.cases, 4) for each in audit.duplicates], 5)
     _print_list(console, "Notes", audit.notes, most)
+    if not brief:
+        _print_list(console, "Faults that rule out training and scoring", audit.objections, most)
 
 
 def audit_summary(audit: Audit, brief: bool) -> Iterator[tuple[str, str]]:
@@ -51,6 +54,7 @@ def audit_summary(audit: Audit, brief: bool) -> Iterator[tuple[str, str]]:
         yield "Classes", _some(counts, 8 if brief else 50)
     if audit.mask_scheme is not None:
         yield "Masks", f"{audit.mask_scheme.name}: {_some(list(audit.mask_scheme.regions), 12)}"
+        yield from _labels(audit, audit.mask_scheme)
     if audit.part_counts:
         yield "Split", ", ".join(f"{part} {count:,}" for part, count in audit.part_counts.items())
     if not brief:
@@ -67,6 +71,18 @@ def audit_summary(audit: Audit, brief: bool) -> Iterator[tuple[str, str]]:
         )
     if audit.leaks:
         yield "Leaks", f"{len(audit.leaks):,} test cases were seen in training, and will not count"
+
+
+def _labels(audit: Audit, scheme: MaskScheme) -> Iterator[tuple[str, str]]:
+    if scheme.overlapping:
+        parts = {n: " + ".join(scheme.labels[v] for v in own) for n, own in scheme.regions.items()}
+        yield "Regions", _some([f"{n} = {own}" for n, own in parts.items() if own != n], 12)
+    for at, mapping in enumerate(audit.label_mappings if scheme.named else ()):
+        labels = [old if old == new else f"{old} = {new}" for old, new in mapping.labels]
+        source = f"{mapping.source}, {mapping.masks:,} read as {mapping.scheme}"
+        yield "" if at else "Labels", f"{source}: {_some(labels, 12)}"
+    if audit.partly_labelled:
+        yield "Ignored", f"parts of {audit.partly_labelled:,} masks, in the loss and the scores"
 
 
 def _range(spread: dict[str, list[float]] | None) -> str:

@@ -7,10 +7,11 @@ import numpy as np
 from tumorboard.errors import ScanError
 from tumorboard.scans.channels import luminance
 from tumorboard.scans.failures import blamed_on, decoding
-from tumorboard.scans.formats import DICOM, format_of
-from tumorboard.scans.geometry import align
+from tumorboard.scans.formats import DICOM, NRRD, format_of
+from tumorboard.scans.geometry import align, as_slice, as_stored
 from tumorboard.scans.read import decode, without_alpha
-from tumorboard.scans.scan import Scan
+from tumorboard.scans.scan import Grid, Scan
+from tumorboard.scans.segments import Mask
 
 _MAX_SCALING_ERROR = 0.1
 _MAX_JPEG_TINT = 24
@@ -18,21 +19,58 @@ _MAX_MASK_COLOURS = 64
 
 
 def read_mask(path: Path, scan: Scan, name: str | None = None) -> np.ndarray:
-    """The file's own integer values on the scan's grid: uint8 where they fit, or else int32."""
+    """The file's own integer values on the scan's grid: uint8 where they fit, or else int32.
+
+    Segments are given by number, and where they overlap the higher number wins.
+    """
+    mask = open_mask(path, scan, name)
+    for value, segments in (mask.segments or {}).items():
+        mask.values[mask.values == value] = segments[-1].number
+    return _integers(mask.values) if mask.segments is not None else mask.values
+
+
+def open_mask(
+    path: Path, scan: Scan, name: str | None = None, trust_voxel_order: bool = False
+) -> Mask:
+    """A mask on its scan's grid, with its segments if the file describes any."""
     with blamed_on(name or path.name):
-        if format_of(path) is DICOM:
+        if (file_format := format_of(path)) is DICOM:
             from tumorboard.scans.formats import dicom_seg_reader
 
             with decoding(DICOM.name):
                 if dicom_seg_reader.is_segmentation(path):
-                    return _integers(dicom_seg_reader.read(path, scan.grid))
+                    return dicom_seg_reader.read(path, scan.grid)
         decoded = decode([path], as_mask=True)
+        if file_format is NRRD:
+            from tumorboard.scans.formats import slicer_segments
+
+            with decoding(NRRD.name):
+                if mask := slicer_segments.read(path, decoded, scan.grid):
+                    return mask
         array = _picture_values(decoded.array) if decoded.colour else decoded.array
         if len(array) > 1:
             raise ScanError(
                 f"it has {len(array)} channels. Save a mask as one, with a number for each label."
             )
-        return _integers(align(array, decoded.grid, scan.grid, "its scan")[0])
+        return _placed(array[0], decoded.grid, scan.grid, trust_voxel_order)
+
+
+def _placed(values: np.ndarray, grid: Grid, target: Grid, trust_voxel_order: bool) -> Mask:
+    try:
+        aligned = align(values[None], grid, target, "its scan")[0]
+    except ScanError as error:
+        if (grid.stored or grid).shape != (target.stored or target).shape:
+            raise
+        if not trust_voxel_order:
+            raise ScanError(
+                f"{str(error).removesuffix('.')}; if only its header was lost on saving, "
+                "use --set reading.trust_voxel_order=true."
+            ) from None
+        values = as_stored(values, grid)[0]
+        if target.stored:
+            values = as_slice(values[None], target.stored)[0][0]
+        return Mask(_integers(values), by_voxel_order=True)
+    return Mask(_integers(aligned))
 
 
 def _picture_values(picture: np.ndarray) -> np.ndarray:

@@ -1,6 +1,6 @@
 """A mask for each scan. Each region has its own probability, so regions may nest."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import compress
 from typing import TYPE_CHECKING, Any, Literal, Self
 
@@ -9,8 +9,10 @@ import numpy as np
 from tumorboard.datasets.mask_scheme import MaskScheme
 from tumorboard.errors import TumorboardError
 from tumorboard.preprocess.preprocessing import Placement
-from tumorboard.scans import Lesions, measure_lesions, read_mask
+from tumorboard.scans import Lesions, measure_lesions
 from tumorboard.scans.scan import Grid, Scan
+from tumorboard.tasks.exhibits import Exhibit, Mistake
+from tumorboard.tasks.segmentation_exhibits import mask_exhibits
 from tumorboard.tasks.shapes import hausdorff_95, without_small_parts
 from tumorboard.tasks.task import Findings, Scores, Task
 
@@ -61,12 +63,18 @@ class Segmentation(Task):
         return ["mask", "dicom_seg", *measures]
 
     def has_truth(self, case: "Case") -> bool:
-        return case.mask is not None
+        return case.mask is not None or case.lesion_free
 
     def truth(self, case: "Case", scan: Scan, audit: "Audit") -> np.ndarray:
-        assert case.mask and audit.mask_scheme
-        labels = audit.mask_scheme.encode(read_mask(case.mask, scan), case.name)
-        return _regions_of(labels, self._values_in(audit.mask_scheme))
+        """If any mask of the set has ignored voxels, a last channel marks them in every case."""
+        assert audit.mask_scheme
+        regions = self._values_in(audit.mask_scheme)
+        if case.mask is None:
+            labels = ignored = np.zeros(scan.grid.shape, bool)
+        else:
+            labels, ignored = case.mask_reading.read(case.mask, scan, audit.mask_scheme, case.name)
+        truth = _regions_of(labels, regions)
+        return np.concatenate([truth, ignored[None]]) if audit.partly_labelled else truth
 
     def to_prepared(self, values: np.ndarray, placement: Placement) -> np.ndarray:
         return placement.apply(values)
@@ -81,15 +89,24 @@ class Segmentation(Task):
         return np.where(has_lesion, max(1.0, ratio), 1.0)
 
     def loss(self, logits: "torch.Tensor", targets: "torch.Tensor") -> "torch.Tensor":
-        from torch.nn.functional import binary_cross_entropy_with_logits
+        from torch.nn.functional import binary_cross_entropy_with_logits, softplus
 
         probabilities, axes = logits.sigmoid(), tuple(range(2, logits.ndim))
+        targets, ignored = targets[:, : logits.shape[1]], targets[:, logits.shape[1] :]
         overlap, marked = 2 * (probabilities * targets).sum(axes), targets.sum(axes)
+        if ignored.numel():
+            # Resizing has already scaled the targets by the share of each voxel that counts.
+            weights = (1 - ignored).maximum(targets)
+            probabilities = probabilities * weights
+            entropy = (weights * softplus(logits) - targets * logits).sum()
+            entropy = entropy / weights.sum().clamp_min(1)
+        else:
+            entropy = binary_cross_entropy_with_logits(logits, targets)
         total, present = probabilities.sum(axes) + marked, marked > 0
         # Dice over the batch punishes false lesions; by scan, it makes small lesions count.
         of_batch = ((overlap.sum(0) + 1) / (total.sum(0) + 1)).mean()
         by_scan = ((overlap + 1) / (total + 1) * present).sum() / present.sum().clamp_min(1)
-        return binary_cross_entropy_with_logits(logits, targets) + 1 - (of_batch + by_scan) / 2
+        return entropy + 1 - (of_batch + by_scan) / 2
 
     def activate(self, logits: np.ndarray) -> np.ndarray:
         return 0.5 + 0.5 * np.tanh(0.5 * logits)
@@ -115,6 +132,10 @@ class Segmentation(Task):
     ) -> np.ndarray:
         """For each region: the voxels in both masks, in the predicted and in the true; and HD95."""
         predicted = _regions_of(self._decode(probabilities), [*self.scheme.regions.values()])
+        truth = truth if truth.dtype == bool else truth > 0.5
+        if len(truth) > len(predicted):
+            counted = ~truth[-1]
+            predicted, truth = predicted & counted, truth[:-1] & counted
         return np.array(
             [
                 [
@@ -177,7 +198,8 @@ class Segmentation(Task):
             for name, values in self.by_patient(tallies, patients).items()
         }
         by_region, tallies = measured["Dice"], tallies[..., :3]
-        found, real = tallies[:, :, 1].any(1), tallies[:, :, 2].any(1)
+        found, real = tallies[:, :, 1] > 0, tallies[:, :, 2] > 0
+        false, missed = found & ~real, ~found & real
         both, either = (
             tallies[:, :, 0].sum(1),
             tallies[:, :, 1:].sum((1, 2)) - tallies[:, :, 0].sum(1),
@@ -185,47 +207,60 @@ class Segmentation(Task):
         iou = np.divide(both, either, out=np.ones(len(both)), where=either > 0)
         above, above_with_lesion = (
             {f"{limit:g}": _mean((cases > limit).tolist()) for limit in _IOU_THRESHOLDS}
-            for cases in (iou, iou[real])
+            for cases in (iou, iou[real.any(1)])
         )
         return {
             "dice_per_patient": _mean(by_region),
             "dice_per_case": _mean(_mean_dice(tallies)),
             "iou_per_patient": _mean(measured["IoU"]),
             "hd95_per_patient": _mean(measured["HD95"]),
-            "dice_per_patient_by_region": dict(zip(self.outputs, by_region, strict=True)),
+            "dice_per_patient_by_region": self._by_region(by_region),
             "iou_over_half": above["0.5"],
             "iou_over_half_without_empty": above_with_lesion["0.5"],
             "iou_over": above,
             "iou_over_without_empty": above_with_lesion,
-            "cases_rightly_empty": int((~found & ~real).sum()),
-            "cases_with_false_lesion": int((found & ~real).sum()),
-            "cases_with_missed_lesion": int((~found & real).sum()),
+            "cases_rightly_empty": int((~found & ~real).all(1).sum()),
+            "cases_with_false_lesion": int(false.any(1).sum()),
+            "cases_with_missed_lesion": int(missed.any(1).sum()),
+            "cases_with_false_lesion_by_region": self._by_region(false.sum(0).tolist()),
+            "cases_with_missed_lesion_by_region": self._by_region(missed.sum(0).tolist()),
         }
+
+    def exhibits(self, tallies: np.ndarray, patients: np.ndarray, unit: str) -> Iterable[Exhibit]:
+        return mask_exhibits(self.outputs, self.by_patient(tallies, patients), patients, unit)
+
+    def mistake(self, tally: np.ndarray, case: "Case") -> Mistake:
+        caption = f"{self.error(tally):,.0f} voxels wrong. The true mask is outlined in green."
+        return Mistake(caption, outline_truth=True)
+
+    def _by_region(self, values: Sequence[float | None]) -> dict[str, float | None]:
+        return dict(zip(self.outputs, values, strict=True))
 
     def _decode(self, probabilities: np.ndarray) -> np.ndarray:
         regions = [set(values) for values in self.scheme.regions.values()]
-        mask = np.zeros(probabilities.shape[1:], np.uint8)
+        mask = np.zeros(probabilities.shape[1:], self.scheme.dtype)
         if self.scheme.nested:
             for outer, inner, chance in zip(
                 regions, [*regions[1:], set()], probabilities, strict=True
             ):
                 mask[chance > self.threshold] = min(outer - inner)
+        elif self.scheme.overlapping:
+            # The label whose regions are, taken together, the furthest above the threshold.
+            inside = (probabilities > self.threshold).any(0)
+            values = np.array([0, *self.scheme.labels], mask.dtype)
+            belongs = np.array([[value in region for region in regions] for value in values])
+            mask[inside] = values[(belongs @ (probabilities[:, inside] - self.threshold)).argmax(0)]
         else:
             # Summed, so that no gap opens where two labels meet and share the probability.
             inside = probabilities.sum(0) > self.threshold
-            values = np.array([min(region) for region in regions], np.uint8)
+            values = np.array([min(region) for region in regions], mask.dtype)
             mask[inside] = values[probabilities[:, inside].argmax(0)]
         return without_small_parts(mask, self.least_share) if self.least_share else mask
 
     def _values_in(self, scheme: MaskScheme) -> list[tuple[int, ...]]:
         """The label values that make up each of this task's regions in a data set's scheme."""
-        if set(self.outputs) <= set(scheme.regions):
-            return [scheme.regions[name] for name in self.outputs]
-        if not (scheme.nested or self.scheme.nested):
-            if len(scheme.regions) == len(self.outputs) == 1:
-                return [*scheme.regions.values()]
-            if set(scheme.labels) == set(self.scheme.labels):
-                return [*self.scheme.regions.values()]
+        if regions := self.scheme.regions_in(scheme):
+            return regions
         raise TumorboardError(
             f"The masks hold {', '.join(scheme.regions)}, and the model finds "
             f"{', '.join(self.outputs)}. Use masks with the model's labels, or name their scheme "
@@ -234,7 +269,11 @@ class Segmentation(Task):
 
 
 def _regions_of(labels: np.ndarray, regions: Sequence[tuple[int, ...]]) -> np.ndarray:
-    return np.stack([np.logical_or.reduce([labels == v for v in values]) for values in regions])
+    masks = np.zeros((len(regions), *labels.shape), bool)
+    for mask, values in zip(masks, regions, strict=True):
+        for value in values:
+            mask |= labels == value
+    return masks
 
 
 def _speck(probabilities: np.ndarray) -> float:

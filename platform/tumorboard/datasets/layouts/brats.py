@@ -1,20 +1,27 @@
-"""BraTS: four sequence files and a `seg` file for each case, under the old or the new names."""
+"""BraTS: sequence files and a `seg` or `gtv` file for each case, under old or new names."""
 
 import re
+from dataclasses import replace
+from pathlib import Path
 
 from tumorboard.datasets.case import Case
 from tumorboard.datasets.layouts.collected import Collected
 from tumorboard.datasets.layouts.folders import looks_like_id, part_in
-from tumorboard.datasets.layouts.pairing import complain_of_missing_mask, pair_masks
-from tumorboard.datasets.mask_scheme import BRATS_2021, BRATS_2023
+from tumorboard.datasets.layouts.pairing import (
+    Key,
+    complain_of_missing_mask,
+    key_by_place,
+    pair_masks,
+)
 from tumorboard.datasets.names import part_named
 from tumorboard.datasets.tree import Tree
-from tumorboard.errors import TumorboardError
 from tumorboard.scans import VOLUME_SUFFIXES, is_mask_name, stem_of, suffix_of
 
 _OLD_ENDINGS = frozenset({"_t1", "_t1ce", "_t2", "_flair", "_seg"})
 _NEW_ENDINGS = frozenset({"-t1n", "-t1c", "-t2w", "-t2f", "-seg"})
-_TIME_POINT = re.compile(r"(?<=-\d{5})-\d{3}$")
+_TIME_POINT = re.compile(r"(?<=-\d{5})-\d{3}$|(?<=-RT-\d{4})-\d$")
+_TARGET_VOLUME = re.compile(r"[_-]gtv$", re.IGNORECASE)
+_GRADES = ("HGG", "LGG")
 
 
 def recognise(tree: Tree) -> bool:
@@ -22,20 +29,14 @@ def recognise(tree: Tree) -> bool:
     if endings >= _OLD_ENDINGS or endings >= _NEW_ENDINGS:
         return True
     named = any(file.name.lower().startswith("brats") for file in tree.scans)
-    return named and not endings.isdisjoint({"_seg", "-seg"})
+    return named and not endings.isdisjoint({"_seg", "-seg", "_gtv"})
 
 
 def collect(tree: Tree) -> Collected:
-    endings = _endings(tree)
-    if {"_seg", "-seg"} <= endings:
-        raise TumorboardError(
-            "Cases have both the old BraTS names (_seg) and the new ones (-seg), whose masks "
-            "number the labels differently. Give one release at a time."
-        )
-    collected = Collected(scheme=BRATS_2023 if endings & {"-seg", "-t1c"} else BRATS_2021)
+    collected = Collected()
     volumes = [file for file in tree.scans if suffix_of(file) in VOLUME_SUFFIXES]
-    images = [file for file in volumes if not is_mask_name(file)]
-    for entry, mask in pair_masks(tree, images, filter(is_mask_name, volumes), collected):
+    images = [file for file in volumes if not _is_mask(file)]
+    for entry, mask in pair_masks(tree, images, filter(_is_mask, volumes), collected, _key):
         if mask is None:
             complain_of_missing_mask(entry, collected)
             continue
@@ -44,7 +45,27 @@ def collect(tree: Tree) -> Collected:
         collected.cases.append(
             Case(entry.name, entry.source, mask, label, patient, part_in(entry.folders))
         )
+    collected.cases = _without_release_classes(collected.cases)
     return collected
+
+
+def _is_mask(file: Path) -> bool:
+    return is_mask_name(file) or bool(_TARGET_VOLUME.search(stem_of(file)))
+
+
+def _key(folders: tuple[str, ...], stem: str) -> Key:
+    return key_by_place(folders, _TARGET_VOLUME.sub("", stem))
+
+
+def _without_release_classes(cases: list[Case]) -> list[Case]:
+    """Folders that do no more than keep the old names from the new are not classes."""
+    held = {
+        (case.label, stem_of(case.mask).lower().endswith("-seg")) for case in cases if case.mask
+    }
+    labels = {label for label, _ in held}
+    if len({new for _, new in held}) < 2 or len(labels) < len(held):
+        return cases
+    return [c if (c.label or "").upper() in _GRADES else replace(c, label=None) for c in cases]
 
 
 def _names_a_class(folder: str) -> bool:

@@ -6,9 +6,8 @@ from pathlib import Path
 
 from tumorboard.datasets.case import Case
 from tumorboard.datasets.layouts.collected import Collected
-from tumorboard.datasets.layouts.declared_labels import declared_scheme
+from tumorboard.datasets.layouts.declared_labels import declared_labels
 from tumorboard.datasets.layouts.pairing import Key, complain_of_missing_mask, pair_masks
-from tumorboard.datasets.mask_scheme import BRATS_DECATHLON
 from tumorboard.datasets.tree import Tree
 from tumorboard.errors import TumorboardError
 
@@ -45,10 +44,9 @@ def collect(tree: Tree) -> Collected:
         collected.cases.append(case)
 
     if homes and (description := homes[0] / "dataset.json").is_file():
-        collected.scheme = declared_scheme(description)
+        collected.scheme, ignore_label = declared_labels(description)
+        collected.cases = [case.reading(ignore_label=ignore_label) for case in collected.cases]
         collected.accounted.add(description)
-    elif masks and all(re.match(r"BRATS_\d+\.", mask.name) for mask in masks):
-        collected.scheme = BRATS_DECATHLON
     return collected
 
 

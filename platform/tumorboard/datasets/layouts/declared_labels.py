@@ -2,73 +2,72 @@
 
 import json
 import re
-from itertools import pairwise
 from pathlib import Path
 
-from tumorboard.datasets.mask_scheme import (
-    BRATS_2021,
-    BRATS_2023,
-    BRATS_DECATHLON,
-    MaskScheme,
-)
+from tumorboard.datasets.mask_scheme import BRATS_2021, BRATS_2023, BRATS_DECATHLON, MaskScheme
+from tumorboard.datasets.tissues import name_key
 from tumorboard.errors import TumorboardError
+from tumorboard.scans.limits import MAX_HEADER_BYTES, MIB
+from tumorboard.scans.segments import MAX_LABEL
 
 _NAME = "dataset.json"
 
 
-def declared_scheme(path: Path) -> MaskScheme | None:
+def declared_labels(path: Path) -> tuple[MaskScheme | None, int | None]:
+    """The scheme, and nnU-Net's label for voxels that nobody has drawn."""
     try:
-        declared = json.loads(path.read_text(encoding="utf-8-sig")).get("labels") or {}
-        regions = _regions(declared)
-    except (OSError, ValueError, TypeError, AttributeError) as error:
+        if path.stat().st_size > MAX_HEADER_BYTES:
+            raise ValueError(f"it is past the limit of {MAX_HEADER_BYTES // MIB} MiB")
+        regions = _regions(json.loads(path.read_text(encoding="utf-8-sig")).get("labels") or {})
+        ignored = [
+            v for name in [*regions] if name_key(name) == "ignore" for v in regions.pop(name)
+        ]
+        if len(ignored) > 1 or any(set(ignored) & set(values) for values in regions.values()):
+            raise ValueError("'ignore' must be one value, which no other label has")
+    except (OSError, ValueError, TypeError, AttributeError, RecursionError) as error:
         raise TumorboardError(
             f"{path.name}: its labels cannot be read ({error}). Correct the file, or remove it."
         ) from error
-    if not regions:
-        return None
-    if brats := _brats_scheme(regions):
-        return brats
-    if all(len(values) == 1 for values in regions.values()):
-        return MaskScheme.of_labels(_NAME, {values[0]: name for name, values in regions.items()})
-
-    outer_first = sorted(regions.items(), key=lambda region: -len(region[1]))
-    labels = {value: name for name, values in outer_first for value in values}
-    if not all(set(inner) < set(outer) for (_, outer), (_, inner) in pairwise(outer_first)):
-        # Regions that merely overlap cannot be written back as one label map.
-        return MaskScheme.of_labels(_NAME, {value: f"label_{value}" for value in labels})
-    return MaskScheme(
-        name=_NAME, labels=dict(sorted(labels.items())), regions=dict(outer_first), nested=True
-    )
+    return _scheme(regions) if regions else None, next(iter(ignored), None)
 
 
 def _regions(declared: dict[str, object]) -> dict[str, tuple[int, ...]]:
     """The Decathlon maps values to names; nnU-Net maps names to one value or to several."""
+    pairs = list(declared.items())
     if all(key.isdigit() for key in declared):
-        declared = {str(name): key for key, name in declared.items()}
-    regions = {}
-    for name, value in declared.items():
+        pairs = [(str(name), key) for key, name in pairs]
+    regions: dict[str, tuple[int, ...]] = {}
+    for name, value in pairs:
         values = {int(str(each)) for each in (value if isinstance(value, list) else [value])} - {0}
-        if not values <= set(range(256)):
-            raise ValueError(f"'{name}' is not numbered from 1 to 255")
-        if values and name != "ignore":
-            regions[name] = tuple(sorted(values))
+        if not all(0 < each <= MAX_LABEL for each in values):
+            raise ValueError(f"'{name}' is not numbered from 1 to {MAX_LABEL}")
+        if values:
+            regions[name.strip()] = tuple(sorted({*values, *regions.get(name.strip(), ())}))
     return regions
 
 
-def _brats_scheme(regions: dict[str, tuple[int, ...]]) -> MaskScheme | None:
+def _scheme(regions: dict[str, tuple[int, ...]]) -> MaskScheme:
+    outer_first = sorted(regions.items(), key=lambda region: -len(region[1]))
+    labels = {value: name for name, values in outer_first for value in values}
+    if all(len(values) == 1 for values in regions.values()):
+        scheme = MaskScheme.of_labels(_NAME, labels)
+    else:
+        scheme = MaskScheme.of_regions(_NAME, regions, labels)
+    brats = (BRATS_2021, BRATS_2023, BRATS_DECATHLON)
+    return next((each for each in brats if _is_brats(regions, each)), scheme)
+
+
+def _is_brats(regions: dict[str, tuple[int, ...]], scheme: MaskScheme) -> bool:
     def values_named(pattern: str) -> tuple[int, ...] | None:
         matches = (values for name, values in regions.items() if re.match(pattern, name.lower()))
         return next(matches, None)
 
-    for scheme in (BRATS_2021, BRATS_2023, BRATS_DECATHLON):
-        oedema = tuple(value for value, name in scheme.labels.items() if name == "oedema")
-        if (
-            {value for values in regions.values() for value in values} == scheme.labels.keys()
-            and values_named(r"(gd.)?enhancing|et$") == scheme.regions["enhancing"]
-            and (
-                values_named(r".*edema|ed$|snfh") == oedema
-                or values_named(r"tumou?r.?core|tc$") == scheme.regions["tumour_core"]
-            )
-        ):
-            return scheme
-    return None
+    oedema = tuple(value for value, name in scheme.labels.items() if name == "oedema")
+    return (
+        {value for values in regions.values() for value in values} == scheme.labels.keys()
+        and values_named(r"(gd.)?enhancing|et$") == scheme.regions["enhancing"]
+        and (
+            values_named(r".*edema|ed$|snfh") == oedema
+            or values_named(r"tumou?r.?core|tc$") == scheme.regions["tumour_core"]
+        )
+    )

@@ -8,11 +8,12 @@ from tumorboard.datasets.case import Case
 from tumorboard.datasets.layouts.collected import Collected
 from tumorboard.datasets.layouts.locate import Locator, looks_like_mask
 from tumorboard.datasets.layouts.rows import chosen_tables, place_of, read_tables, sound_rows
+from tumorboard.datasets.mask_scheme import check_scheme_name
 from tumorboard.datasets.names import as_posix
 from tumorboard.datasets.problems import Problem
 from tumorboard.datasets.table import Row, Table
 from tumorboard.datasets.tree import Tree
-from tumorboard.errors import ScanError
+from tumorboard.errors import ScanError, TumorboardError
 from tumorboard.scans import (
     SCAN_SUFFIXES,
     SEQUENCES,
@@ -73,7 +74,12 @@ class _RowReader:
             )
             return None
         patient = row["patient"] or _patient_in_header(source.parts[0].files[0])
-        return Case(source.name, source, mask, label or None, patient)
+        scheme = row["labelscheme"].lower() or None
+        try:
+            check_scheme_name(scheme)
+        except TumorboardError as error:
+            raise TumorboardError(f"{place_of(self._tree, table, row)}: {error}") from error
+        return Case(source.name, source, mask, label or None, patient, label_scheme=scheme)
 
     def _source(self, table: Table, row: Row) -> ScanSource | None:
         if "image" in table.columns:
