@@ -8,7 +8,8 @@ from tumorboard.datasets.audited import LabelMapping
 from tumorboard.datasets.inspection import Inspected
 from tumorboard.datasets.label_check import is_confirmed, label_fault
 from tumorboard.datasets.label_sources import NAMED_SEGMENTS, Sourced, decide_sources, voters
-from tumorboard.datasets.mask_scheme import BRATS_SCHEMES, SEGMENTS, MaskScheme
+from tumorboard.datasets.mask_scheme import BINARY, BRATS_SCHEMES, SEGMENTS, MaskScheme
+from tumorboard.datasets.names import is_healthy
 from tumorboard.datasets.options import DataOptions
 from tumorboard.datasets.problems import Problem
 from tumorboard.errors import ScanError, TumorboardError
@@ -58,11 +59,11 @@ def agree_on_labels(
         cases[one.case.name] = one.case.reading(renumbering=tuple(sorted(renumbering.items())))
         if values:
             counts[_mapping(one, values, scheme)] += 1
-    kept = [
-        replace(each, case=cases[each.case.name]) if each.mask else each
-        for each in found
-        if each.mask is None or each.case.name in cases
-    ]
+    # Other schemes may mark organs, which a healthy scan has too.
+    marks_lesions = scheme == BINARY or scheme in BRATS_SCHEMES
+    for case in (each.case for each in found if each.mask is None):
+        cases[case.name] = replace(case, lesion_free=marks_lesions and is_healthy(case.label))
+    kept = [replace(each, case=cases[each.case.name]) for each in found if each.case.name in cases]
     return Labelling(scheme, tuple(replace(m, masks=n) for m, n in counts.most_common())), kept
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from tumorboard.datasets.case import Case
 from tumorboard.datasets.layouts.collected import Collected
-from tumorboard.datasets.layouts.locate import Locator, looks_like_mask
+from tumorboard.datasets.layouts.locate import FileFinder, looks_like_mask
 from tumorboard.datasets.layouts.rows import chosen_tables, place_of, read_tables, sound_rows
 from tumorboard.datasets.mask_scheme import check_scheme_name
 from tumorboard.datasets.names import as_posix
@@ -54,7 +54,7 @@ def collect(tree: Tree) -> Collected:
 
 class _RowReader:
     def __init__(self, tree: Tree, collected: Collected) -> None:
-        self._tree, self._collected, self._locator = tree, collected, Locator(tree)
+        self._tree, self._collected, self._finder = tree, collected, FileFinder(tree)
 
     def case_of(self, table: Table, row: Row) -> Case | None:
         label, mask_cell = row["label"], row["mask"]
@@ -110,7 +110,7 @@ class _RowReader:
         return ScanSource(next(iter(sources.values())).name, parts)
 
     def _file(self, table: Table, row: Row, cell: str, is_mask: bool) -> Path | None:
-        matches = self._locator.find(cell, table.path, is_mask)
+        matches = self._finder.find(cell, table.path, is_mask)
         if len(matches) == 1:
             return matches[0]
         place = place_of(self._tree, table, row)
