@@ -123,6 +123,14 @@ def test_the_list_shows_damage_without_downloading(store, tmp_path, capsys, monk
     assert "accuracy 1.0000" in whole and "damaged" not in whole
 
 
+def test_single_files_are_deleted_and_a_missing_one_is_no_error(store):
+    for name in ("a", "in/b", "in/c"):
+        store.place.write(name, b"")
+    store.place.delete(["a", "in/b", "never"])
+    store.place.delete([])
+    assert list(store.place.files()) == ["in/c"]
+
+
 def test_a_file_that_cannot_be_deleted_is_an_error_and_the_rest_go(tmp_path, monkeypatch):
     place, unlink = Folder(tmp_path / "work"), os.unlink
     place.remove()

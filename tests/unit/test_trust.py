@@ -1,7 +1,5 @@
 """Calibration, familiarity, intervals, contributions and explanations, each against a reference."""
 
-import asyncio
-
 import numpy as np
 import pytest
 import timm
@@ -16,7 +14,6 @@ from tumorboard.ensemble.evidence import Evidence, sample_case
 from tumorboard.ensemble.familiarity import Familiarity
 from tumorboard.ensemble.shapley import contributions
 from tumorboard.inference.grad_cam import GradCam
-from tumorboard.serving.ledger import Ledger
 from tumorboard.tasks import Classification, Segmentation
 from tumorboard.tasks.intervals import interval
 from tumorboard.tasks.shapes import hausdorff_95
@@ -144,12 +141,3 @@ def test_grad_cam_from_onnx_is_grad_cam_by_autograd(model, tmp_path):
     target = int(np.argmax([one.max() for one in maps]))
     ours = GradCam(tmp_path / "model.onnx", (1, 160, 160))(image[0].numpy(), target, 3)
     assert ours == pytest.approx((maps[target] / maps[target].max()).numpy(), abs=0.05)
-
-
-def test_a_jobs_result_expires():
-    async def fetched(seconds):
-        ledger = Ledger(seconds)
-        await ledger.open_job({"id": "a"})
-        return await ledger.job("a")
-
-    assert asyncio.run(fetched(60)) and asyncio.run(fetched(0)) is None

@@ -1,7 +1,7 @@
 """A place in S3. The endpoint, region and credentials come from the standard AWS settings."""
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
@@ -102,7 +102,10 @@ class Bucket(Place):
                 transfer.result()
 
     def remove(self) -> None:
-        keys = [self.prefix + name for name in self.files()]
+        self.delete(self.files())
+
+    def delete(self, names: Iterable[str]) -> None:
+        keys = [self.prefix + name for name in names]
         with self._s3() as s3:
             if s3.meta.config.request_checksum_calculation == "when_required":
                 # A deletion of many carries a CRC32 even so, and such endpoints refuse it.

@@ -3,7 +3,7 @@
 import os
 import secrets
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -56,13 +56,24 @@ class Folder(Place):
             with replacing(target, durable=False) as draft:
                 shutil.copyfile(self.path / name, draft)
 
+    def delete(self, names: Iterable[str]) -> None:
+        for file in (self.path / name for name in names):
+            try:
+                file.unlink(missing_ok=True)
+            except OSError as error:
+                raise _not_deleted(file, error) from error
+
     def remove(self) -> None:
         failures: list[tuple[str, BaseException]] = []
         shutil.rmtree(self.path, onerror=lambda _, file, info: failures.append((file, info[1])))
         for file, error in failures:
             if not isinstance(error, FileNotFoundError):
-                cause = getattr(error, "strerror", None) or error
-                raise StorageError(f"{file}: cannot be deleted ({cause}). Check its permissions.")
+                raise _not_deleted(file, error)
+
+
+def _not_deleted(file: str | Path, error: BaseException) -> StorageError:
+    cause = getattr(error, "strerror", None) or error
+    return StorageError(f"{file}: cannot be deleted ({cause}). Check its permissions.")
 
 
 def listing_of(file: Path) -> Listed:

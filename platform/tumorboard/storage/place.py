@@ -1,7 +1,7 @@
 """What a kind of place must do. Names are relative, with `/` between their parts."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
@@ -40,6 +40,10 @@ class Place(ABC):
 
     @abstractmethod
     def download(self, files: Mapping[str, Path]) -> None: ...
+
+    @abstractmethod
+    def delete(self, names: Iterable[str]) -> None:
+        """Delete these files, or raise `StorageError`. One that is not there is no error."""
 
     @abstractmethod
     def remove(self) -> None:
