@@ -13,7 +13,7 @@ from tumorboard.inference.predictor import Predictor
 from tumorboard.inference.scoring import Scorecard, score_cases
 from tumorboard.schema import Record
 from tumorboard.tasks import Scores
-from tumorboard.tasks.intervals import Interval, interval
+from tumorboard.tasks.intervals import Baseline, Interval, baseline_of, interval
 
 
 class Comparison(Record):
@@ -37,6 +37,10 @@ class Evaluation(Record):
     """By task, on the `cases` of `patients` that the bundle has not seen."""
     intervals: dict[str, Interval]
     """By task, for the headline score."""
+    baselines: dict[str, Baseline]
+    """For the tasks that have one."""
+    validation_scores: dict[str, float | None]
+    """By task, the headline score on the bundle's own validation cases."""
     seen_cases: int
     scores_on_seen_cases: dict[str, Scores]
     comparisons: dict[str, Comparison] | None = None
@@ -51,6 +55,7 @@ class Examination:
     unseen: list[Scorecard]
     seen: list[Scorecard]
     problems: list[str]
+    validation_scores: dict[str, float | None]
 
     def summary(self, audit: Audit, against: "Examination | None" = None) -> Evaluation:
         cases = {one.case.name: one.group for card in self.unseen for one in card.cases}
@@ -61,6 +66,12 @@ class Examination:
             patients=len(set(cases.values())),
             scores={card.task.name: card.scores() for card in self.unseen},
             intervals={card.task.name: interval(card.shares()) for card in self.unseen},
+            baselines={
+                card.task.name: baseline
+                for card in self.unseen
+                if (baseline := baseline_of(card.task, card.tallies(), card.patients))
+            },
+            validation_scores=self.validation_scores,
             seen_cases=len({one.case.name for card in self.seen for one in card.cases}),
             scores_on_seen_cases={card.task.name: card.scores() for card in self.seen},
             comparisons=self._compared(against) if against else None,
@@ -84,7 +95,7 @@ class Examination:
         if not comparisons:
             raise TumorboardError(
                 f"Versions {self.version} and {other.version} cannot be compared: they share no "
-                "task with a patient that is new to both. Give other data."
+                "task with a case that is new to both. Give other data."
             )
         return comparisons
 
@@ -113,4 +124,5 @@ def examine(
         [card for card in unseen if card.cases],
         [card for card in seen if card.cases],
         [failure.cause for failure in failures],
+        {panel.task.name: panel.validation_score for panel in predictor.panels},
     )

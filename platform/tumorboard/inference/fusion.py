@@ -1,7 +1,7 @@
 """The last stage: from the members' opinions to one answer, and whether to trust it."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -61,9 +61,7 @@ class Fusion:
 
     def on_scan(self, panel: Panel, consultation: Consultation, fused: np.ndarray) -> np.ndarray:
         task = panel.task
-        if not task.dense:
-            # A mask's threshold was chosen on the probabilities as they are.
-            fused = _calibrator(panel)(fused)
+        fused = task.as_served(fused, _calibrator(panel))
         if (strangeness := consultation.referrals[task.name].strangeness) > 1:
             fused = task.hedged(fused, float(np.interp(strangeness, (1, 1.5), _HEDGE_RANGE)))
         return task.to_scan(fused, consultation.origin.placements[task.name])
@@ -75,16 +73,16 @@ class Fusion:
         for panel in self._manifest.panels:
             fused, voices = self._fuse(panel, consultation)
             probabilities = self.on_scan(panel, consultation, fused)
-            findings |= panel.task.findings(probabilities, origin.grid)
+            findings |= (found := panel.task.findings(probabilities, origin.grid))
             doubts.append(panel.task.doubt(_calibrator(panel)(fused)))
             disagreeing |= any(
                 panel.task.difference(voice, other) > panel.task.most_disagreement
                 for place, voice in enumerate(voices)
                 for other in voices[:place]
             )
-            if panel.task.dense:
+            if "region_probabilities" in found:
                 findings["calibrate_regions"] = _calibrator(panel)
-            elif consultation.images:
+            if consultation.images and panel.task.heat_map == "grad_cam":
                 findings["grad_cam"] = self._explainer.on_scan(
                     panel,
                     consultation.referrals[panel.task.name].weights,
@@ -93,7 +91,7 @@ class Fusion:
                     int(probabilities.argmax()),
                 )
         unfamiliar = any(referral.strangeness > 1 for referral in referrals)
-        return Prediction(
+        answer = Prediction(
             input=origin.name,
             version=self._manifest.version,
             members={name: w for referral in referrals for name, w in referral.weights.items()},
@@ -108,6 +106,8 @@ class Fusion:
             repairs=origin.repairs,
             **findings,
         )
+        clashes = [why for one in self._manifest.panels for why in one.task.contradictions(answer)]
+        return replace(answer, review_reasons=(*answer.review_reasons, *clashes))
 
     def _fuse(
         self, panel: Panel, consultation: Consultation

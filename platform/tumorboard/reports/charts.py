@@ -2,7 +2,7 @@
 
 import base64
 import io
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -12,9 +12,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from tumorboard.bundles.manifest import Panel
-from tumorboard.inference.scoring import Scorecard
-from tumorboard.tasks.classification import reliability
-from tumorboard.tasks.segmentation import Segmentation
+from tumorboard.tasks.exhibits import Plot
 
 _MOST_IN_A_LEGEND = 10
 _STYLE: Any = {
@@ -64,42 +62,14 @@ def training_charts(panel: Panel) -> Iterator[Chart]:
         yield chart
 
 
-def result_charts(card: Scorecard) -> Iterator[Chart]:
-    if isinstance(card.task, Segmentation):
-        return _patient_charts(card.task, card)
-    probabilities, truth = card.tallies().swapaxes(0, 1)
-    return iter([_roc(card.task.outputs, probabilities, truth), _calibration(probabilities, truth)])
-
-
-def _roc(classes: Sequence[str], probabilities: np.ndarray, truth: np.ndarray) -> Chart:
-    from sklearn.metrics import auc, roc_curve
-
-    chart = Chart("ROC", "Each class against the rest, with the area under its curve.")
-    with _drawing(chart, "false positive rate", "true positive rate") as axes:
-        axes.plot([0, 1], [0, 1], ":", color="grey")
-        for name, chances, real in zip(classes, probabilities.T, truth.T, strict=True):
-            if 0 < real.sum() < len(real):
-                false, true, _ = roc_curve(real, chances)
-                axes.plot(false, true, label=f" {name}: {auc(false, true):.3f}")
+def drawn(plot: Plot) -> Chart:
+    with _drawing(chart := Chart(plot.title, plot.caption), plot.across, plot.up) as axes:
+        if plot.diagonal:
+            axes.plot([0, 1], [0, 1], ":", color="grey")
+        for one in plot.series:
+            # The space: matplotlib leaves out of the legend a name that starts with "_".
+            label = one.name and f" {one.name}"
+            axes.plot(one.x, one.y, "o" * plot.points + "-" * plot.lines, label=label, ms=4)
+            for text, *point in zip(one.point_labels, one.x, one.y, strict=False):
+                axes.annotate(text, point, (4, -11), textcoords="offset points")
     return chart
-
-
-def _calibration(probabilities: np.ndarray, truth: np.ndarray) -> Chart:
-    right = truth[np.arange(len(truth)), probabilities.argmax(1)]
-    cases, claimed, observed = reliability(probabilities.max(1), right)
-    chart = Chart("Calibration", "Ten bins of confidence, with the number of cases in each.")
-    with _drawing(chart, "confidence", "accuracy") as axes:
-        axes.plot([0, 1], [0, 1], ":", color="grey")
-        axes.plot(claimed, observed, "o-")
-        for count, point in zip(cases, zip(claimed, observed, strict=True), strict=True):
-            axes.annotate(f"{count:.0f}", point, (4, -11), textcoords="offset points")
-    return chart
-
-
-def _patient_charts(task: Segmentation, card: Scorecard) -> Iterator[Chart]:
-    for name, values in task.by_patient(card.tallies(), card.patients).items():
-        with _drawing(chart := Chart(f"{name} per patient"), "patients, in order", name) as axes:
-            for region, column in zip(task.outputs, values.T, strict=True):
-                axes.plot(np.sort(column[np.isfinite(column)]), "o", label=f" {region}", ms=4)
-            axes.set_xticks([])
-        yield chart

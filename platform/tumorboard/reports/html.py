@@ -14,13 +14,20 @@ from tumorboard.inference.evaluation import Comparison
 from tumorboard.inference.predictor import Predictor
 from tumorboard.inference.scoring import ORACLE, Scorecard
 from tumorboard.reports.audit_text import audit_summary
-from tumorboard.reports.charts import result_charts, training_charts
-from tumorboard.reports.facts import panel_facts, setbacks
+from tumorboard.reports.charts import drawn, training_charts
+from tumorboard.reports.facts import card_warnings, panel_facts, setbacks
 from tumorboard.reports.pictures import case_picture
-from tumorboard.reports.scores_text import comparison_sentence, number, unseen_phrase
+from tumorboard.reports.scores_text import (
+    comparison_sentence,
+    interval_phrase,
+    number,
+    score_name,
+    unit_of,
+    unseen_phrase,
+)
 from tumorboard.scans import read_scan
+from tumorboard.tasks.exhibits import Plot, Table
 from tumorboard.tasks.intervals import interval
-from tumorboard.tasks.segmentation import Segmentation
 
 _WORST_PICTURES, _WORST_VOLUMES = 8, 3
 _TEMPLATES = jinja2.Environment(
@@ -40,6 +47,8 @@ class Report:
     """For the tasks that have unseen cases."""
     scored_on: str
     comparisons: Mapping[str, Comparison] = field(default_factory=dict)
+    warnings: Mapping[str, Sequence[str]] | None = None
+    """By task. The default is what the cards alone show."""
 
     def shareable(self) -> str:
         """With counts and numbered patients only."""
@@ -56,6 +65,7 @@ class Report:
             scored_on=self.scored_on,
             private=private,
             audit=self.audit,
+            unit=unit_of(self.audit.by_patient),
             summary=list(audit_summary(self.audit, brief=False)),
             setbacks=list(setbacks(self.manifest)),
             sections=self._sections,
@@ -68,24 +78,32 @@ class Report:
         return [self._section(panel, cards.get(panel.task.name)) for panel in self.manifest.panels]
 
     def _section(self, panel: Panel, card: Scorecard | None) -> dict[str, Any]:
-        comparison = self.comparisons.get(panel.task.name)
+        task, by_patient = panel.task, self.audit.by_patient
+        comparison = self.comparisons.get(task.name)
         section: dict[str, Any] = {
             "panel": panel,
+            "headline": score_name(task.headline, by_patient),
             "facts": list(panel_facts(panel)),
             "training_charts": list(training_charts(panel)),
-            "comparison": comparison and (comparison.against, comparison_sentence(comparison)),
+            "comparison": comparison
+            and (comparison.against, comparison_sentence(comparison, by_patient)),
             "card": card,
         }
         if card:
-            patients = len(set(card.patients))
-            scores = card.scores()
+            scores, given = card.scores(), self.warnings
+            exhibits = list(task.exhibits(card.tallies(), card.patients, unit_of(by_patient)))
             section |= {
-                "cases": unseen_phrase(len(card.cases), patients, self.audit.by_patient),
+                "score": scores[task.headline],
+                "interval": interval_phrase(interval(card.shares()), by_patient),
+                "cases": unseen_phrase(len(card.cases), len(set(card.patients)), by_patient),
+                "warnings": list(card_warnings(panel, card))
+                if given is None
+                else given.get(task.name, ()),
                 "methods": self._methods(card),
-                "scores": {key: one for key, one in scores.items() if not isinstance(one, dict)},
-                "charts": list(result_charts(card)),
-                "patients": _patient_rows(card),
-                "classes": _class_rows(card),
+                "scores": {score_name(key, by_patient): one for key, one in scores.items()},
+                "tables": [one for one in exhibits if isinstance(one, Table)],
+                "charts": [drawn(one) for one in exhibits if isinstance(one, Plot)],
+                "names": {one.group: one.case.patient or one.case.name for one in card.cases},
             }
         return section
 
@@ -115,55 +133,16 @@ class Report:
             : _WORST_PICTURES if self.audit.dimensions == 2 else _WORST_VOLUMES
         ]:
             source = card.cases[case].case
-            scan = read_scan(source.source)
-            # Grad-CAM takes a pass of the network's end for each place, so only mistakes get one.
-            wrong = not task.dense and not tallies[case, 1, tallies[case, 0].argmax()]
-            if task.dense or wrong:
-                answer = predictor.predict(
-                    scan, explain=bool(wrong) and len(shown) < _WORST_VOLUMES
-                )
-                truth = task.truth(source, scan, self.audit) if task.dense else None
-                said = f"{source.label}, called {answer.label} ({tallies[case, 0].max():.2f})"
-                caption = f"{task.error(tallies[case]):,.0f} voxels wrong" if task.dense else said
-                picture = case_picture(scan, answer, truth)
-                shown.append({"name": source.name, "caption": caption, "url": picture})
+            if not (mistake := task.mistake(tallies[case], source)):
+                continue
+            scan, caption, truth = read_scan(source.source), mistake.caption, None
+            # Grad-CAM takes a pass of the network's end for each place, so only a few get one.
+            explain = task.heat_map == "grad_cam" and len(shown) < _WORST_VOLUMES
+            answer = predictor.predict(scan, explain=explain)
+            if answer.grad_cam is not None:
+                caption += ", with Grad-CAM for that answer"
+            if mistake.outline_truth:
+                truth = task.truth(source, scan, self.audit)[: len(task.outputs)]
+            picture = case_picture(scan, answer, truth)
+            shown.append({"name": source.name, "caption": caption, "url": picture})
         return shown
-
-
-def _patient_rows(card: Scorecard) -> list[dict[str, Any]]:
-    if not isinstance(card.task, Segmentation):
-        return []
-    measures = card.task.by_patient(card.tallies(), card.patients)
-    names = {one.group: one.case.patient or one.case.name for one in card.cases}
-    rows = [
-        {
-            "name": names[group],
-            "dice": np.nan_to_num(measures["Dice"][place], nan=1).mean(),
-            "cells": [
-                None if np.isnan(value) else float(value)
-                for region in range(len(card.task.outputs))
-                for value in (values[place, region] for values in measures.values())
-            ],
-        }
-        for place, group in enumerate(sorted(names))
-    ]
-    return sorted(rows, key=lambda row: row["dice"])
-
-
-def _class_rows(card: Scorecard) -> list[dict[str, Any]]:
-    if card.task.dense:
-        return []
-    probabilities, truth = card.tallies().swapaxes(0, 1)
-    said = np.eye(truth.shape[1])[probabilities.argmax(1)]
-    confusion = (truth.T @ said).astype(int)
-    rows = []
-    for place, name in enumerate(card.task.outputs):
-        hits, real, called = (
-            int(confusion[place, place]),
-            truth[:, place].sum(),
-            said[:, place].sum(),
-        )
-        parts = {"recall": real, "precision": called, "f1": (real + called) / 2}
-        scores = {key: float(hits / whole) if whole else None for key, whole in parts.items()}
-        rows.append({"name": name, "cases": int(real), "said": confusion[place].tolist()} | scores)
-    return rows

@@ -6,13 +6,16 @@ from typing import TYPE_CHECKING
 from rich.table import Table
 
 from tumorboard.errors import TumorboardError
+from tumorboard.reports.facts import score_warnings
 from tumorboard.reports.screen import Screen
+from tumorboard.tasks import TASKS
+from tumorboard.tasks.intervals import Interval
 
 if TYPE_CHECKING:
     from tumorboard.bundles.store import Store
     from tumorboard.inference.evaluation import Comparison, Evaluation
 
-NOT_BY_PATIENT = "NOT by patient: the data has no patient ids, so this may flatter the model"
+NOT_BY_PATIENT = "NOT by patient: the data has no ids, so this may flatter the model"
 _PROBLEMS_SHOWN = 10
 
 
@@ -26,37 +29,69 @@ def number(value: object) -> str:
     return "-" if value is None else f"{value:.4f}" if isinstance(value, float) else str(value)
 
 
+def unit_of(by_patient: bool) -> str:
+    """What scores and intervals count. Without ids, that is a group of like scans."""
+    return "patient" if by_patient else "group"
+
+
+def score_name(key: str, by_patient: bool) -> str:
+    return key.replace("_", " ").replace("patient", unit_of(by_patient))
+
+
+def _count(count: int, thing: str) -> str:
+    return f"{count} {thing}{'s' * (count != 1)}"
+
+
 def unseen_phrase(cases: int, groups: int, by_patient: bool) -> str:
     if by_patient:
-        return f"{cases} cases of {groups} unseen patients"
-    return f"{cases} unseen cases ({NOT_BY_PATIENT})"
+        return f"{_count(cases, 'case')} of {_count(groups, 'unseen patient')}"
+    return f"{_count(cases, 'unseen case')} ({NOT_BY_PATIENT})"
 
 
-def comparison_sentence(comparison: "Comparison") -> str:
-    lead, low, high = comparison.lead
+def interval_phrase(score: Interval, by_patient: bool) -> str:
+    unit = unit_of(by_patient)
+    if score.low is None:
+        return f"no interval, as that needs two {unit}s to score"
+    if score.low == score.high:
+        return f"no interval, as all {unit}s score the same"
+    return f"95% interval {score.low:.4f} to {score.high:.4f}, over {unit}s"
+
+
+def comparison_sentence(comparison: "Comparison", by_patient: bool) -> str:
+    (lead, low, high), unit = comparison.lead, unit_of(by_patient)
+    scores = f"{comparison.score:.4f} against {comparison.score_against:.4f}"
+    if low is None or high is None:
+        return f"{scores}: not shown to differ ({lead:+.4f}; an interval needs two {unit}s)"
     verdict = "better" if low > 0 else "worse" if high < 0 else "not shown to differ"
     return (
-        f"{comparison.score:.4f} against {comparison.score_against:.4f}: {verdict} "
-        f"({lead:+.4f}, 95% interval {low:+.4f} to {high:+.4f}, paired by patient)"
+        f"{scores}: {verdict} ({lead:+.4f}, 95% interval {low:+.4f} to {high:+.4f}, "
+        f"paired by {unit})"
     )
 
 
 def print_evaluation(screen: Screen, evaluation: "Evaluation") -> None:
-    unseen = unseen_phrase(evaluation.cases, evaluation.patients, evaluation.by_patient)
-    seen = f"{evaluation.seen_cases} cases of patients SEEN in training"
+    by_patient = evaluation.by_patient
+    unseen = unseen_phrase(evaluation.cases, evaluation.patients, by_patient)
+    seen = f"{_count(evaluation.seen_cases, 'case')} of {unit_of(by_patient)}s SEEN in training"
     for title, by_task in ((unseen, evaluation.scores), (seen, evaluation.scores_on_seen_cases)):
         for task, scores in by_task.items():
             screen.say(f"Version {evaluation.version}, {task}, on {title}", "bold")
             for name, value in scores.items():
-                screen.say(f"  {name.replace('_', ' ')}: {number(value)}")
+                screen.say(f"  {score_name(name, by_patient)}: {number(value)}")
             if title is unseen:
-                _, low, high = evaluation.intervals[task]
-                screen.say(
-                    f"  95% interval of the first score, over patients: {low:.4f} to {high:.4f}"
-                )
+                headline, span = TASKS[task].headline, evaluation.intervals[task]
+                name = score_name(headline, by_patient)
+                screen.say(f"  For {name}: {interval_phrase(span, by_patient)}")
+                for line in score_warnings(
+                    scores[headline],
+                    evaluation.baselines.get(task),
+                    evaluation.validation_scores[task],
+                ):
+                    screen.say(f"  {line}", "bold")
     for task, one in (evaluation.comparisons or {}).items():
-        screen.say(f"Against {one.against}, {task}, on {one.patients} patients new to both", "bold")
-        screen.say(f"  {comparison_sentence(one)}")
+        new = _count(one.patients, unit_of(by_patient))
+        screen.say(f"Against {one.against}, {task}, on {new} new to both", "bold")
+        screen.say(f"  {comparison_sentence(one, by_patient)}")
     if evaluation.report:
         screen.say(f"The report is {evaluation.report}")
     if not evaluation.cases:
@@ -80,7 +115,9 @@ def print_versions(screen: Screen, store: "Store") -> None:
             headlines = []
             for task in (panel.task for panel in manifest.panels):
                 scores = manifest.results[task.name][-1].test or {}
-                headlines.append(f"{task.headline} {number(scores.get(task.headline))}")
+                name = task.headline.replace("patient", unit_of(manifest.data.by_patient))
+                doubted = " (its report has a warning)" * (task.name in manifest.warnings)
+                headlines.append(f"{name} {number(scores.get(task.headline))}{doubted}")
             summary = ", ".join(headlines) + (
                 "" if manifest.data.by_patient else " (not by patient)"
             )

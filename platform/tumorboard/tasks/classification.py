@@ -1,14 +1,18 @@
 """One class for each scan."""
 
-import re
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
 from itertools import compress
 from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
+from pydantic import Field
 
+from tumorboard.datasets.names import class_key, is_healthy
 from tumorboard.preprocess.preprocessing import Placement
 from tumorboard.scans.scan import Grid, Scan
+from tumorboard.tasks.classification_exhibits import calibration_plot, confusion_table, roc_plot
+from tumorboard.tasks.exhibits import Exhibit, Mistake
 from tumorboard.tasks.task import Findings, Scores, Task
 
 if TYPE_CHECKING:
@@ -18,7 +22,6 @@ if TYPE_CHECKING:
     from tumorboard.datasets.case import Case
 
 _BINS = 10
-_HEALTHY = re.compile(r"^(0|no|none|neg|(no|non)[\W_]*tumou?r.*|_?(normal|healthy|negative).*)$")
 
 
 class Classification(Task):
@@ -37,11 +40,18 @@ class Classification(Task):
 
     name: Literal["classify"] = "classify"
     classes: tuple[str, ...]
+    marked_shares: dict[str, float] = Field(default_factory=dict)
+    """For each class that had masks in training, the share of them that marked anything."""
 
     @classmethod
     def learnable(cls, audit: "Audit", training: Sequence["Case"]) -> Self | None:
         classes = sorted({case.label for case in training if case.label is not None})
-        return cls(classes=tuple(classes)) if len(classes) > 1 else None
+        marked, marks = {one.case.name: one.marked for one in audit.cases}, defaultdict(list)
+        for case in training:
+            if case.label is not None and (mark := marked.get(case.name)) is not None:
+                marks[case.label].append(mark)
+        shares = {name: sum(marks[name]) / len(marks[name]) for name in sorted(marks)}
+        return cls(classes=tuple(classes), marked_shares=shares) if len(classes) > 1 else None
 
     @property
     def outputs(self) -> tuple[str, ...]:
@@ -59,7 +69,11 @@ class Classification(Task):
 
     def one_hot(self, case: "Case") -> np.ndarray:
         """All false for a class that the model never learned, so that the case counts as wrong."""
-        return np.array([name.casefold() == str(case.label).casefold() for name in self.classes])
+        label = str(case.label)
+        alike = (name for name in self.classes if class_key(name) == class_key(label))
+        # A stored bundle may have learned two spellings as two classes.
+        own = label if label in self.classes else next(alike, None)
+        return np.array([name == own for name in self.classes])
 
     def to_prepared(self, values: np.ndarray, placement: Placement) -> np.ndarray:
         return values.astype(np.float32)
@@ -123,6 +137,46 @@ class Classification(Task):
             return []
         return ["This model has no healthy class, so it cannot answer 'healthy'."]
 
+    def as_served(
+        self, probabilities: np.ndarray, calibrate: Callable[[np.ndarray], np.ndarray]
+    ) -> np.ndarray:
+        return calibrate(probabilities)
+
+    def contradictions(self, findings: Findings) -> list[str]:
+        """Names alone cannot say whether a class means a lesion, so the training masks decide."""
+        if findings.label is None or findings.mask is None:
+            return []
+        healthy = self._healthy[self.classes.index(findings.label)]
+        share = self.marked_shares.get(findings.label, 0 if healthy else 1)
+        if findings.mask.any():
+            if share == 0 or (healthy and share < 0.5):
+                return [f"The class is '{findings.label}', but a lesion is drawn."]
+        # With no healthy class to give instead, an empty mask may be a patient's clear slice.
+        elif share >= (0.5 if self._healthy.any() else 0.9):
+            return [f"The class is '{findings.label}', but the mask is empty."]
+        return []
+
+    def baseline(self, tallies: np.ndarray) -> tuple[str, np.ndarray]:
+        commonest = tallies[:, 1].sum(0).argmax()
+        constant = tallies.copy()
+        constant[:, 0] = np.eye(len(self.classes))[commonest]
+        return f"always giving the commonest class, '{self.classes[commonest]}'", constant
+
+    def exhibits(self, tallies: np.ndarray, patients: np.ndarray, unit: str) -> Iterable[Exhibit]:
+        probabilities, truth = tallies.swapaxes(0, 1)
+        right = truth[np.arange(len(truth)), probabilities.argmax(1)]
+        return [
+            confusion_table(self.classes, probabilities, truth),
+            roc_plot(self.classes, probabilities, truth),
+            calibration_plot(*reliability(probabilities.max(1), right)),
+        ]
+
+    def mistake(self, tally: np.ndarray, case: "Case") -> Mistake | None:
+        probabilities, truth = tally
+        if truth[said := probabilities.argmax()]:
+            return None
+        return Mistake(f"{case.label}, called {self.classes[said]} ({probabilities[said]:.2f})")
+
     def scores(self, tallies: np.ndarray, patients: np.ndarray) -> Scores:
         probabilities, truth = tallies[:, 0], tallies[:, 1].astype(bool)
         said = np.eye(len(self.classes), dtype=bool)[probabilities.argmax(1)]
@@ -155,7 +209,7 @@ class Classification(Task):
 
     @property
     def _healthy(self) -> np.ndarray:
-        return np.array([bool(_HEALTHY.match(name.lower())) for name in self.classes])
+        return np.array([is_healthy(name) for name in self.classes])
 
     def _named(self, probabilities: np.ndarray) -> dict[str, Any]:
         return {

@@ -4,13 +4,26 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tumorboard.schema import Record
+from tumorboard.tasks.task import Task
+
 _RESAMPLES = 2000
 
 
 class Interval(NamedTuple):
     value: float
-    low: float
-    high: float
+    low: float | None
+    """Like `high`, None where the score rests on one patient, whose resamples are all alike."""
+    high: float | None
+
+
+class Baseline(Record):
+    """The best that an answer which ignores the scan does on the same cases."""
+
+    name: str
+    score: float
+    lead: Interval
+    """The model's, over it."""
 
 
 def headline(shares: np.ndarray, draws: np.ndarray | None = None) -> np.ndarray:
@@ -34,4 +47,14 @@ def interval(shares: np.ndarray, baseline: np.ndarray | None = None) -> Interval
     value, scores = headline(shares), resampled(shares)
     if baseline is not None:
         value, scores = value - headline(baseline), scores - resampled(baseline)
+    if shares[1].any(-1).sum() < 2:
+        return Interval(float(value), None, None)
     return Interval(float(value), *np.quantile(scores, [0.025, 0.975]).tolist())
+
+
+def baseline_of(task: Task, tallies: np.ndarray, patients: np.ndarray) -> Baseline | None:
+    if (found := task.baseline(tallies)) is None:
+        return None
+    name, plain = found[0], task.shares(found[1], patients)
+    lead = interval(task.shares(tallies, patients), plain)
+    return Baseline(name=name, score=float(headline(plain)), lead=lead)
