@@ -1,7 +1,7 @@
 # From the repository's root:
 #   docker build -f deploy/Dockerfile -t tumorboard:cpu .
 #   docker build -f deploy/Dockerfile -t tumorboard:cuda --build-arg DEVICE=cuda .
-# PyTorch's wheels bring their own CUDA libraries, so the host needs only the driver.
+# PyTorch's wheels bring their own CUDA libraries, so the host needs only the driver: 580 or later.
 FROM python:3.11-slim-bookworm AS build
 ARG DEVICE=cpu
 # hnswlib builds from source, and must run on other processors than this one.
@@ -15,21 +15,27 @@ COPY platform /source/platform
 RUN pip install /source
 
 FROM python:3.11-slim-bookworm
-# rsync and ssh for Ray's cluster launcher, wget for KubeRay's probes, gcc for torch.compile.
+# For `ray up`, this must be the id of ssh_user, who owns the token that is mounted.
+ARG USER_ID=1000
+# rsync and ssh for Ray's cluster launcher, wget for KubeRay's probes, g++ for torch.compile.
 RUN apt-get update \
-    && apt-get install -y --no-install-recommends gcc libc6-dev openssh-client procps rsync wget \
+    && apt-get install -y --no-install-recommends g++ openssh-client procps rsync wget \
     && rm -rf /var/lib/apt/lists/* \
-    && useradd --create-home --uid 1000 tumorboard \
+    && useradd --create-home --uid $USER_ID tumorboard \
     && echo 'export PATH=/opt/tumorboard/bin:$PATH' > /etc/profile.d/tumorboard.sh
 COPY --from=build /opt/tumorboard /opt/tumorboard
-ENV PATH=/opt/tumorboard/bin:$PATH \
+# `ray up` mounts files under /root unless the image itself sets HOME.
+ENV HOME=/home/tumorboard \
+    PATH=/opt/tumorboard/bin:$PATH \
     NVIDIA_DRIVER_CAPABILITIES=compute,utility \
     RAY_USAGE_STATS_ENABLED=0 \
     RAY_USAGE_STATS_REPORT_URL=disabled
-USER 1000
+USER $USER_ID
 WORKDIR /home/tumorboard
-COPY --chown=1000 jobs jobs
+COPY --chown=$USER_ID jobs jobs
 # Without this file, a Ray head asks the cloud metadata addresses which provider it runs on.
-RUN echo '{}' > ray_bootstrap_config.yaml && mkdir -m 700 .ray
+RUN echo '{}' > ray_bootstrap_config.yaml
+# Docker would make these mount points root's.
+RUN mkdir -m 700 .ray work
 EXPOSE 8000
 CMD ["tumorboard", "--help"]

@@ -1,5 +1,5 @@
 # kubectl apply -f deploy/rayjob.yaml
-# Change the images and BUCKET. docs/clusters.md shows how to make the secret `tumorboard`.
+# Change the images and BUCKET. docs/deploying.md shows how to make the secret `tumorboard`.
 apiVersion: ray.io/v1
 kind: RayJob
 metadata:
@@ -24,9 +24,20 @@ spec:
       template:
         spec:
           securityContext: {runAsNonRoot: true, runAsUser: 1000, fsGroup: 1000}
+          # A node's own disk is often too small, and a pod that fills it is evicted.
+          volumes:
+            - name: work
+              ephemeral:
+                volumeClaimTemplate:
+                  spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 220Gi}}}
           containers:
             - name: head
               image: REGISTRY/tumorboard:cpu
+              env:
+                - {name: TUMORBOARD_HOME, value: /home/tumorboard/work}
+                - {name: TUMORBOARD_CACHE_GB, value: "200"}
+              volumeMounts:
+                - {name: work, mountPath: /home/tumorboard/work}
               securityContext: {allowPrivilegeEscalation: false}
               envFrom:
                 - secretRef: {name: tumorboard}
@@ -51,9 +62,19 @@ spec:
         template:
           spec:
             securityContext: {runAsNonRoot: true, runAsUser: 1000, fsGroup: 1000}
+            volumes:
+              - name: work
+                ephemeral:
+                  volumeClaimTemplate:
+                    spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 110Gi}}}
             containers:
               - name: worker
                 image: REGISTRY/tumorboard:cuda
+                env:
+                  - {name: TUMORBOARD_HOME, value: /home/tumorboard/work}
+                  - {name: TUMORBOARD_CACHE_GB, value: "100"}
+                volumeMounts:
+                  - {name: work, mountPath: /home/tumorboard/work}
                 securityContext: {allowPrivilegeEscalation: false}
                 envFrom:
                   - secretRef: {name: tumorboard}
