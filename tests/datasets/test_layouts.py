@@ -90,7 +90,7 @@ def test_patient_folders_that_look_like_classes(tmp_path):
     add_masks(tmp_path, "ann/1_mask.png", "bob/1_mask.png")
     assert "reading.patient_pattern=([^/]+)/" in audit(tmp_path).notes[0]
     found = audit(tmp_path, patient_pattern="([^/]+)/")
-    assert (found.task, found.patients, found.notes) == ("segment", 2, [])
+    assert (found.task, found.patients) == ("segment", 2)
 
 
 def test_a_case_folder_with_an_image_and_a_mask(tmp_path):

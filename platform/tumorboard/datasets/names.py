@@ -7,7 +7,10 @@ from collections.abc import Iterable
 
 from tumorboard.datasets.case import SplitPart
 
-_PARTS: dict[SplitPart, str] = {
+PARTS: tuple[SplitPart, ...] = ("train", "validation", "test")
+"""A case that is put in two parts stays in the earlier."""
+
+_PART_NAMES: dict[SplitPart, str] = {
     "train": "train|training",
     "validation": "val|valid|validate|validation|dev",
     "test": "test|testing|holdout",
@@ -17,7 +20,7 @@ _HEALTHY = re.compile(r"0|no|none|neg|(no|non)[\W_]*tumou?r.*|(normal|healthy|ne
 
 def part_named(name: str) -> SplitPart | None:
     """The part of a split that a folder, file or cell names, as in `Training` or `test_set`."""
-    for part, spellings in _PARTS.items():
+    for part, spellings in _PART_NAMES.items():
         if re.fullmatch(rf"({spellings})([ _-]?(set|data))?", class_key(name)):
             return part
     return None

@@ -5,14 +5,12 @@ from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from tumorboard.datasets.case import Case, SplitPart
-from tumorboard.datasets.names import as_posix, part_named
+from tumorboard.datasets.names import PARTS, as_posix, part_named
 from tumorboard.datasets.table import Row, read_table
 from tumorboard.errors import TumorboardError
 
 LEAKED = "leaked"
 """How a saved split marks a supplied test case that is not scored."""
-
-_PRECEDENCE: tuple[SplitPart, ...] = ("train", "validation", "test")
 
 
 def read_split_file(path: Path, cases: Sequence[Case]) -> tuple[dict[str, SplitPart], list[str]]:
@@ -55,7 +53,7 @@ def read_split_file(path: Path, cases: Sequence[Case]) -> tuple[dict[str, SplitP
             f"{path.name} puts {len(twice)} case(s) in two parts, such as '{twice[0]}'. "
             "Each stays in the earlier of train, validation and test."
         )
-    part_of = {name: min(parts, key=_PRECEDENCE.index) for name, parts in listed.items()}
+    part_of = {name: min(parts, key=PARTS.index) for name, parts in listed.items()}
     unlisted = sorted(case.name for case in cases if case.name not in listed)
     if "train" not in part_of.values():
         part_of.update(dict.fromkeys(unlisted, "train"))

@@ -76,13 +76,14 @@ def split_cases(audit: Audit, options: SplitOptions, seed: int) -> Split:
             "training or validation cases, and do not count toward the test score."
         )
 
-    shares: dict[SplitPart, float] = {}
-    if not validation and options.validation:
-        shares["validation"] = options.validation
-    if not test and options.test and options.file is None:
-        shares["test"] = options.test
+    wanted: dict[SplitPart, float] = {"validation": options.validation}
+    if options.file is None:
+        wanted["test"] = options.test
+    given = {"validation": validation, "test": test}
+    shares = {part: share for part, share in wanted.items() if share and not given[part]}
     test = [replace(c, leaked=False) for c in test if c.group not in seen]
 
+    part_of_group: dict[int, SplitPart] = {}
     unit = "patient" if audit.by_patient else "group of near-identical scans"
     if shares and len(trained) < _FEWEST_GROUPS:
         notes.append(
@@ -91,9 +92,25 @@ def split_cases(audit: Audit, options: SplitOptions, seed: int) -> Split:
         )
     elif shares:
         part_of_group = hold_out(train, shares, seed)
-        validation += [c for c in train if part_of_group.get(c.group) == "validation"]
-        test += [c for c in train if part_of_group.get(c.group) == "test"]
-        train = [c for c in train if c.group not in part_of_group]
+    if options.file is None:
+        # A split may come with the outlined pictures alone, and so hold no healthy one.
+        taken = _groups([c for c in audit.cases if c.case.part]) | part_of_group.keys()
+        free = [c for c in train if c.group not in taken]
+        lacking = {
+            part: share
+            for part, share in wanted.items()
+            if share and given[part] and _labels(free) - _labels(given[part])
+        }
+        if lacking:
+            part_of_group |= hold_out(free, lacking, seed)
+            notes.append(
+                f"The supplied split leaves out {len(free)} case(s), and a whole class with them. "
+                f"A share of those was added to the {' and '.join(lacking)} cases."
+            )
+    validation += [c for c in train if part_of_group.get(c.group) == "validation"]
+    test += [c for c in train if part_of_group.get(c.group) == "test"]
+    validation, test = _in_audit_order(audit, validation), _in_audit_order(audit, test)
+    train = [c for c in train if c.group not in part_of_group]
 
     split = _respelled(Split(train, validation, test, leaked, notes))
     notes += _class_notes(split, unit)
@@ -109,8 +126,8 @@ def _labels(cases: list[AuditedCase]) -> set[str]:
 
 
 def _in_audit_order(audit: Audit, cases: list[AuditedCase]) -> list[AuditedCase]:
-    names = {c.case.name for c in cases}
-    return [c for c in audit.cases if c.case.name in names]
+    named = {c.case.name: c for c in cases}
+    return [named[c.case.name] for c in audit.cases if c.case.name in named]
 
 
 def _respelled(split: Split) -> Split:

@@ -5,7 +5,7 @@ from collections import defaultdict
 from functools import cached_property
 from pathlib import Path, PureWindowsPath
 
-from tumorboard.datasets.layouts.folders import MASK_FOLDER
+from tumorboard.datasets.layouts.folder_names import MASK_FOLDER
 from tumorboard.datasets.names import as_posix
 from tumorboard.datasets.tree import Tree
 from tumorboard.scans import is_mask_name, stem_of

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from tumorboard.datasets.layouts.collected import Collected
-from tumorboard.datasets.layouts.folders import MASK_FOLDER
+from tumorboard.datasets.layouts.folder_names import MASK_FOLDER
 from tumorboard.datasets.layouts.pairing import collect_by_folders
 from tumorboard.datasets.tree import Tree
 

@@ -8,10 +8,17 @@ from pathlib import Path
 from tumorboard.datasets.case import Case
 from tumorboard.datasets.layouts.collected import Collected
 from tumorboard.datasets.layouts.entries import Entry, gather, single_file
-from tumorboard.datasets.layouts.folders import IMAGE_FOLDER, MASK_FOLDER, places_of
+from tumorboard.datasets.layouts.folder_names import IMAGE_FOLDER, MASK_FOLDER, mostly_ids, some_of
+from tumorboard.datasets.layouts.folders import (
+    doubt_note,
+    doubtful_classes,
+    meanings_of,
+    sign_of_patients,
+    telling_folders,
+)
 from tumorboard.datasets.names import composed
 from tumorboard.datasets.tree import Tree
-from tumorboard.scans import stem_of
+from tumorboard.scans import is_dicom, stem_of
 
 Key = tuple[str, ...]
 KeyMaker = Callable[[tuple[str, ...], str], Key]
@@ -19,6 +26,13 @@ Paired = list[tuple[Entry, Path | None]]
 
 _MASK_ENDING = re.compile(r"(^|[_. -])(mask|seg|segmentation|label|gt)$", re.IGNORECASE)
 _ROLE_PREFIX = re.compile(r"^(image|img|mask|label|seg)[_ -]?(?=\d)", re.IGNORECASE)
+# Fewer masks than this are strays in a set of another kind.
+_LEAST_MASK_SHARE = 0.05
+
+
+def are_enough_masks(masks: int, files: Iterable[Path]) -> bool:
+    # A DICOM series has one mask in all.
+    return masks > 0 and masks >= _LEAST_MASK_SHARE * sum(not is_dicom(file) for file in files)
 
 
 def key_by_place(folders: tuple[str, ...], stem: str) -> Key:
@@ -87,19 +101,32 @@ def complain_of_missing_mask(entry: Entry, collected: Collected) -> None:
 
 
 def collect_by_folders(tree: Tree, images: Sequence[Path], masks: Sequence[Path]) -> Collected:
-    """Cases from paired files, with the class, patient and part that their folders give."""
     collected = Collected()
-    paired = pair_masks(tree, images, masks, collected)
-    places = places_of({entry.folders for entry, _ in paired})
-    masked_classes = {places[entry.folders].label for entry, mask in paired if mask}
-    for entry, mask in paired:
-        place = places[entry.folders]
-        # A class with no masks at all, such as the healthy one, is still good for classifying.
-        if mask is None and (place.label is None or place.label in masked_classes):
-            complain_of_missing_mask(entry, collected)
-        else:
-            patient = entry.patient or place.patient
-            collected.cases.append(
-                Case(entry.name, entry.source, mask, place.label, patient, place.part)
-            )
+    add_paired_cases(pair_masks(tree, images, masks, collected), collected)
     return collected
+
+
+def add_paired_cases(paired: Paired, collected: Collected, class_is_enough: bool = False) -> None:
+    """Cases from paired files, with the class, patient and part that their folders give."""
+    telling = telling_folders({entry.folders for entry, _ in paired})
+    sign = None
+    if (tops := doubtful_classes(telling)) and not mostly_ids(tops):
+        sign = sign_of_patients(telling, [entry for entry, _ in paired])
+        collected.notes.append(
+            f"The folders ({some_of(tops)}) are taken as patients, as {sign}. If they are classes, "
+            "give a table with 'image', 'mask' and 'label' columns."
+            if sign
+            else doubt_note(tops, "say so with --set 'reading.patient_pattern=([^/]+)/'")
+        )
+    meanings = meanings_of(telling, top_is_patient=sign is not None)
+    masked_classes = {meanings[entry.folders].label for entry, mask in paired if mask}
+    for entry, mask in paired:
+        meant = meanings[entry.folders]
+        # A class with no masks at all, such as the healthy one, is still good for classifying.
+        if mask or (meant.label and (class_is_enough or meant.label not in masked_classes)):
+            patient = entry.patient or meant.patient
+            collected.cases.append(
+                Case(entry.name, entry.source, mask, meant.label, patient, meant.part)
+            )
+        else:
+            complain_of_missing_mask(entry, collected)
