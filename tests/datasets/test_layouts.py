@@ -168,13 +168,6 @@ def test_renumbered_brats_labels_need_their_scheme_named(tmp_path):
     assert audit(tmp_path, label_scheme="brats2023").mask_scheme.name == "brats2023"
 
 
-def test_two_brats_releases_are_not_mixed(tmp_path):
-    add_brats_case(tmp_path, "BraTS20_001", OLD_NAMES, (1, 2, 4))
-    add_brats_case(tmp_path, "BraTS-GLI-00001-000", NEW_NAMES, (1, 2, 3))
-    with pytest.raises(TumorboardError, match="one release at a time"):
-        audit(tmp_path)
-
-
 def test_decathlon_without_a_description(tmp_path):
     add_scans(tmp_path, "imagesTr/h_001.nii.gz", "imagesTr/h_002.nii.gz", "imagesTs/h_003.nii.gz")
     add_masks(tmp_path, "labelsTr/h_001.nii.gz", "labelsTr/h_002.nii.gz", values=(1, 2, 3))

@@ -92,21 +92,20 @@ def split_cases(audit: Audit, options: SplitOptions, seed: int) -> Split:
         )
     elif shares:
         part_of_group = hold_out(train, shares, seed)
-    if options.file is None:
-        # A split may come with the outlined pictures alone, and so hold no healthy one.
-        taken = _groups([c for c in audit.cases if c.case.part]) | part_of_group.keys()
-        free = [c for c in train if c.group not in taken]
-        lacking = {
-            part: share
-            for part, share in wanted.items()
-            if share and given[part] and _labels(free) - _labels(given[part])
-        }
-        if lacking:
-            part_of_group |= hold_out(free, lacking, seed)
-            notes.append(
-                f"The supplied split leaves out {len(free)} case(s), and a whole class with them. "
-                f"A share of those was added to the {' and '.join(lacking)} cases."
-            )
+    # A split may come with the outlined pictures alone, and so hold no healthy one.
+    unassigned = _labels(train) - _labels([c for c in audit.cases if c.case.part])
+    lacking = {part: share for part, share in wanted.items() if share and given[part]}
+    if options.file is None and unassigned and lacking:
+        # Supplied training cases stay so, unless copies have undone most of the supplied split.
+        undone = len(moved) + len(leaked) > len(validation) + len(test)
+        fixed = set() if undone else _groups([c for c in train if c.case.part])
+        pool = [c for c in train if c.group not in fixed and c.group not in part_of_group]
+        part_of_group |= hold_out(pool, lacking, seed)
+        notes.append(
+            f"The supplied split leaves out the class '{min(unassigned)}', so more "
+            f"{' and '.join(lacking)} cases were drawn from "
+            f"{'all training cases' if undone else 'the cases that it leaves out'}."
+        )
     validation += [c for c in train if part_of_group.get(c.group) == "validation"]
     test += [c for c in train if part_of_group.get(c.group) == "test"]
     validation, test = _in_audit_order(audit, validation), _in_audit_order(audit, test)

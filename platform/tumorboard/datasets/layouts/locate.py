@@ -53,6 +53,3 @@ class FileFinder:
             for key in {name, stem_of(name)}:
                 index[key].append((tuple(folders), file))
         return index
-
-
-Locator = FileFinder
