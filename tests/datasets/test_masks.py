@@ -2,10 +2,12 @@ import numpy as np
 import pytest
 from scipy.ndimage import gaussian_filter
 
-from datasets.dataset_files import add_scans, audit, blocks, problem_kinds, save
+from datasets.dataset_files import PICTURE, VOLUME, add_scans, audit, blocks, problem_kinds, save
+from datasets.truths import truths
 from tumorboard.datasets.mask_scheme import BINARY, BRATS_2021, MaskScheme
 from tumorboard.errors import ScanError, TumorboardError
-from tumorboard.scans import read_scan
+from tumorboard.scans import encode_mask, read_mask, read_scan
+from tumorboard.tasks import Segmentation
 
 
 def audit_masks(root, masks, **options):
@@ -87,3 +89,19 @@ def test_a_scheme_survives_json():
 def test_a_misspelt_scheme(tmp_path):
     with pytest.raises(TumorboardError, match="Did you mean 'brats2023'"):
         audit(tmp_path, label_scheme="brats-2023")
+
+
+@pytest.mark.parametrize("suffix", [".nii", ".png"])
+@pytest.mark.parametrize("values", [(100, 1002), (17, 1002, 40000)])
+def test_large_labels_are_classes_and_are_written_back(tmp_path, suffix, values):
+    shape = VOLUME if suffix == ".nii" else PICTURE
+    mask = np.take([0, *values], blocks(*range(1, len(values) + 1), shape=shape)).astype(np.uint16)
+    add_scans(tmp_path / "data", f"a{suffix}")
+    save(tmp_path / f"data/a_mask{suffix}", mask)
+    found = audit(tmp_path / "data")
+    task, scan = Segmentation(scheme=found.mask_scheme), read_scan(found.cases[0].case.source)
+    assert task.outputs == tuple(f"label_{value}" for value in values)
+    answer = task.findings(truths(found)[0].astype(np.float32), scan.grid)
+    ((ending, content),) = encode_mask(answer["mask"], scan.grid, answer["mask_labels"]).items()
+    (tmp_path / f"out{ending}").write_bytes(content)
+    np.testing.assert_array_equal(read_mask(tmp_path / f"out{ending}", scan), mask)

@@ -2,6 +2,9 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
 from sklearn import metrics
 
 from scans.scan_files import phantom, read, write_nifti
@@ -120,3 +123,44 @@ def test_thresholded_iou_is_the_share_of_cases_above_each_threshold():
         0,
     ]
     assert set(Segmentation.further_scores) < set(scores)
+
+
+def test_missed_and_false_lesions_count_by_region():
+    task, whole = Segmentation(scheme=BRATS_2021), np.array([[1, 1], [1, 0], [1, 0]])
+    no_rim = whole * [[1], [1], [0]]
+    pairs = [(no_rim, whole), (no_rim, whole), (whole, no_rim), (whole, whole)]
+    tallies = np.stack([task.tally(found.astype(float), real > 0) for found, real in pairs])
+    scores = task.scores(tallies, np.arange(4))
+    assert (scores["cases_with_missed_lesion"], scores["cases_with_false_lesion"]) == (2, 1)
+    assert [*scores["cases_with_missed_lesion_by_region"].items()] == [
+        ("whole_tumour", 0),
+        ("tumour_core", 0),
+        ("enhancing", 2),
+    ]
+    assert [*scores["cases_with_false_lesion_by_region"].values()] == [0, 0, 1]
+
+
+@given(st.integers(0, 999))
+def test_ignored_voxels_count_as_if_they_were_cut_out(seed):
+    random, task = np.random.default_rng(seed), Segmentation(scheme=LITS)
+    counted = np.arange(9) % 3 != seed % 3
+    regions = np.eye(3)[random.integers(3, size=(2, 4, 9))].transpose(0, 3, 1, 2)[:, 1:]
+    truth = np.concatenate([regions * counted, np.broadcast_to(~counted, (2, 1, 4, 9))], 1)
+    logits = torch.tensor(random.normal(0, 3, regions.shape), requires_grad=True)
+    loss = task.loss(logits, torch.tensor(truth))
+    cut = task.loss(logits[..., counted], torch.tensor(regions[..., counted]))
+    assert loss.item() == pytest.approx(cut.item())
+    loss.backward()
+    assert logits.grad[..., counted].all() and not logits.grad[..., ~counted].any()
+    answer = task.activate(logits[0].detach().numpy())
+    np.testing.assert_array_equal(
+        task.tally(answer, truth[0] * 0.8 + 0.1),
+        task.tally(answer[..., counted], regions[0][..., counted] > 0),
+    )
+
+
+def test_a_partly_ignored_voxel_still_teaches_its_label_and_an_ignored_batch_nothing():
+    task, logits = Segmentation(scheme=BINARY), torch.full((1, 1, 1), 8.0, requires_grad=True)
+    assert task.loss(logits, torch.tensor([[[0.5], [0.5]]])).item() < 1e-3
+    task.loss(logits, torch.tensor([[[0.0], [1.0]]])).backward()
+    assert logits.grad.item() == 0

@@ -195,7 +195,9 @@ def _truth_digest(found: Inspected, meaning: bytes) -> bytes:
 
 
 def _digest(found: Inspected, meaning: bytes) -> bytes:
-    facts = repr((tuple(found.channels), found.spacing, found.modality)).encode()
+    facts = repr(
+        (tuple(found.channels), found.spacing, found.modality, found.case.lesion_free)
+    ).encode()
     return hashlib.sha256(facts + found.pixel_digest + _truth_digest(found, meaning)).digest()
 
 

@@ -63,7 +63,7 @@ def measure_labels(
 def label_fault(measures: Measures, tissues: Tissues) -> str | None:
     """Why the labels cannot be these tissues, if the images show it."""
     if (contrast := _contrast(measures, tissues)) is not None and contrast < _CLEARLY_DARKER:
-        return "its enhancing tumour is darker on T1c than the rest of the tumour"
+        return "its enhancing tumour is darker on T1c than the rest of the tumour, allowing for T1"
     oedema, core = (_largest(measures, tissues, t) for t in ("oedema", "non_enhancing_core"))
     if oedema and core and oedema.exposure < _ENCLOSED and core.exposure > _EXPOSED:
         return "its oedema lies inside its tumour core"
@@ -83,9 +83,9 @@ def _contrast(measures: Measures, tissues: Tissues) -> float | None:
     for other in others:
         if enhancing and enhancing.t1ce is not None and other and other.t1ce:
             ratio = enhancing.t1ce / other.t1ce
-            # Blood is bright before contrast too, so what was already brighter on T1 is discounted.
+            # Blood is bright before contrast too, so the signal is taken relative to T1.
             if enhancing.t1 and other.t1:
-                ratio *= max(1, other.t1 / enhancing.t1)
+                ratio *= other.t1 / enhancing.t1
             ratios.append(ratio)
     return min(ratios, default=None)
 

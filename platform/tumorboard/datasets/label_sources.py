@@ -15,6 +15,7 @@ from tumorboard.datasets.mask_scheme import (
     EACH_VALUE,
     EITHER_ADULT,
     NAMED_SCHEMES,
+    SEGMENTS,
     MaskScheme,
     are_binary,
     scheme_of_values,
@@ -107,7 +108,7 @@ def _as_asked(asked: dict[str, list[Sourced]]) -> list[Sourced]:
 
 
 def _under(scheme: MaskScheme, masks: list[Sourced], unless_binary: bool = False) -> list[Sourced]:
-    """Segments are bound by name where the scheme has all their names, and else by number."""
+    """Segments are bound by number only where the scheme has none of their names."""
     # Binary masks are sometimes filed under BraTS names; they have no regions to nest.
     if unless_binary and _are_drawn_and_binary(masks):
         scheme = BINARY
@@ -115,17 +116,16 @@ def _under(scheme: MaskScheme, masks: list[Sourced], unless_binary: bool = False
     with_segments = [one for one in masks if one.mask.segments]
     if not scheme.named:
         return decided + [replace(one, scheme=scheme) for one in with_segments]
-    for one, named in zip(with_segments, _by_segment_names(with_segments, scheme), strict=True):
-        values = named.scheme.values_in(scheme)
-        if values and named.bound:
+    names = set(map(name_key, scheme.labels.values()))
+    by_name = _by_segment_names(with_segments, keep_lone_name=True)
+    for one, named in zip(with_segments, by_name, strict=True):
+        if (values := named.scheme.values_in(scheme)) and named.bound:
             bound = {value: values[own] for value, own in named.bound.items()}
             decided.append(replace(named, scheme=scheme, bound=bound))
-        elif {*map(name_key, named.scheme.labels.values())} & {
-            *map(name_key, scheme.labels.values())
-        }:
-            decided.append(named)  # Some names match, so the numbers cannot be trusted.
-        else:
+        elif names.isdisjoint(map(name_key, named.scheme.labels.values())):
             decided.append(replace(one, scheme=scheme))
+        else:
+            decided.append(named)
     return decided
 
 
@@ -135,7 +135,7 @@ def _by_values(masks: list[Sourced]) -> list[Sourced]:
     return [replace(one, scheme=scheme) for one in masks]
 
 
-def _by_segment_names(masks: list[Sourced], target: MaskScheme | None = None) -> list[Sourced]:
+def _by_segment_names(masks: list[Sourced], keep_lone_name: bool = False) -> list[Sourced]:
     files = [one.mask.segments or {} for one in masks]
     names = name_segments([(own, one.case.patient) for own, one in zip(files, masks, strict=True)])
     learned = set().union(
@@ -150,8 +150,8 @@ def _by_segment_names(masks: list[Sourced], target: MaskScheme | None = None) ->
     scheme, value_of = scheme_of_segments(
         [(file, own) for file, own, ok in zip(files, names, known, strict=True) if ok]
     )
-    if target and scheme == BINARY and value_of:
-        scheme = MaskScheme.of_labels(scheme.name, {1: min(min(value_of))})
+    if keep_lone_name and scheme == BINARY and value_of:
+        scheme = MaskScheme.of_labels(SEGMENTS, {1: min(min(value_of))})
     return [
         replace(
             one,
@@ -166,68 +166,62 @@ def _by_segment_names(masks: list[Sourced], target: MaskScheme | None = None) ->
 
 
 def _of_release(release: Release, masks: list[Sourced]) -> list[Sourced]:
-    if release.schemes[0].overlapping and _are_drawn_and_binary(masks):
+    schemes = release.schemes
+    if schemes[0].overlapping and _are_drawn_and_binary(masks):
         return [replace(one, scheme=BINARY) for one in masks]
+    # A lone 4 may be a slip, and one with no 3 beside it the old number for enhancing tumour.
+    if sum({3, 4} <= one.values.values for one in masks) < 2:
+        schemes = (schemes[0], *(each for each in schemes[1:] if each != BRATS_POST_TREATMENT))
     # Two years of one release have the same names, and are told apart by their folders.
     by_folder: dict[str, list[Sourced]] = defaultdict(list)
     for one in masks:
         by_folder["/".join(one.mask.name.split("/")[:-2])].append(one)
-    usual = _best_of(release.schemes, voters(masks))
+    usual = _best_of(schemes, voters(masks))
     decided = []
     for own in by_folder.values():
-        scheme = _best_of((usual, *release.schemes), own)
+        scheme = _best_of((usual, *schemes), own)
         decided += [replace(one, scheme=scheme) for one in own]
     return decided
 
 
 def _best_of(schemes: Sequence[MaskScheme], masks: list[Sourced]) -> MaskScheme:
-    """The first of those that the most masks fit and the images speak for."""
+    """The first of those that the most masks fit, and then that the images speak for."""
 
-    def support(scheme: MaskScheme) -> int:
-        tissues = scheme.tissues
-        fitting = [one for one in masks if one.fits(scheme)]
-        # Without a 3 beside it, a 4 may be the old number for enhancing tumour.
-        if scheme == BRATS_POST_TREATMENT and not any({3, 4} <= o.values.values for o in fitting):
-            return -1
-        return sum(
-            0
-            if label_fault(one.mask.measures, tissues)
-            else 1 + is_confirmed(one.mask.measures, tissues)
-            for one in fitting
-        )
+    def support(scheme: MaskScheme) -> tuple[int, int]:
+        tissues, fitting = scheme.tissues, [one.mask.measures for one in masks if one.fits(scheme)]
+        votes = (is_confirmed(own, tissues) - bool(label_fault(own, tissues)) for own in fitting)
+        return len(fitting), sum(votes)
 
     return max(schemes, key=support)
 
 
 def _with_pooled_years(masks: list[Sourced]) -> list[Sourced]:
     """Where enhancing tumour is 4 in some masks and 3 in the rest, each is read as its own year."""
+    pooled = [one for one in masks if one.scheme in _ADULT]
     unnamed = [one for one in masks if one.scheme.name == EACH_VALUE]
-    if sum(any(map(one.fits, _ADULT)) for one in unnamed) < 0.9 * len(unnamed):
-        unnamed = []
-    pooled = [one for one in masks if one.scheme in _ADULT] + unnamed
-    held = {one.values.values for one in pooled}
-    if not all(frozenset(scheme.labels) in held for scheme in _ADULT):
+    if unnamed and _are_two_years(pooled + unnamed):
+        if not pooled and not any("t1ce" in one.channels for one in unnamed):
+            raise TumorboardError(
+                "Some masks hold 1, 2 and 4 and others 1, 2 and 3, as when two years of BraTS are "
+                "pooled. If 3 and 4 are both enhancing tumour, say so with "
+                "--set reading.label_scheme=brats; if they are two classes, with "
+                "--set reading.label_scheme=values."
+            )
+        pooled += unnamed
+    elif not _are_two_years(pooled):
         return masks
-    if len(unnamed) == len(pooled) and not any("t1ce" in one.channels for one in unnamed):
-        raise TumorboardError(
-            "Some masks hold 1, 2 and 4 and others 1, 2 and 3, as when two years of BraTS are "
-            "pooled. If 3 and 4 are both enhancing tumour, say so with "
-            "--set reading.label_scheme=brats; if they are two classes, with "
-            "--set reading.label_scheme=values."
-        )
-    adult = {one: _as_adult(one) for one in pooled}
-    # Under the new names a 4 may be a resection cavity, so the images must show that it is not.
-    return [
-        adult[one]
-        if one in adult
-        and (
-            one.scheme != BRATS_2023
-            or "t1ce" not in one.channels
-            or is_confirmed(one.mask.measures, adult[one].tissues)
-        )
-        else one
-        for one in masks
-    ]
+    read_as = {one: _as_adult(one) for one in pooled}
+    for one in pooled:
+        # Under the new names a 4 may be a resection cavity, so the images must show that it is not.
+        if one.scheme == BRATS_2023 and not is_confirmed(one.mask.measures, read_as[one].tissues):
+            del read_as[one]
+    return [read_as.get(one, one) for one in masks]
+
+
+def _are_two_years(masks: list[Sourced]) -> bool:
+    """Both numberings are there, and next to no mask fits neither."""
+    whole = min(sum(one.values.values == year.labels.keys() for one in masks) for year in _ADULT)
+    return whole > 10 * sum(not any(map(one.fits, _ADULT)) for one in masks)
 
 
 def _as_adult(one: Sourced) -> Sourced:

@@ -29,7 +29,6 @@ _RELEASES = (
     Release("BraTS-MEN-RT", r".*[_-]gtv", (BRATS_MEN_RT,)),
     Release("BraTS-PED", r".*brats\d*[_-]peds?[_-].*[_-]seg", (BRATS_PAEDIATRIC, BRATS_2023)),
     Release("BraTS post-treatment", r".*brats-gli-\d{5}-1\d\d[_-]seg", (BRATS_POST_TREATMENT,)),
-    Release("BraTS-MET", r".*brats-met-.*[_-]seg", (BRATS_2023, BRATS_POST_TREATMENT)),
     Release("BraTS with the new names", r".*-seg", (BRATS_2023, BRATS_POST_TREATMENT)),
     Release("BraTS with the old names", r".*_seg", (BRATS_2021,)),
     Release("Decathlon brain tumours", r"brats_\d{3}", (BRATS_DECATHLON,)),
