@@ -319,6 +319,22 @@ def test_a_mask_that_lost_its_header_is_refused_unless_its_order_is_trusted(tmp_
     np.testing.assert_array_equal(truths(found), [[mask]] * 2)
 
 
+def test_a_trusted_mask_of_one_slice_is_turned_as_its_scan_is(tmp_path):
+    mask = blocks(1, shape=(12, 16, 1))
+    add_decathlon(tmp_path, [mask] * 2)
+    write_nifti(tmp_path / "labelsTr/case_1.nii", mask, np.diag([-1, 1, 1, 1]))
+    np.testing.assert_array_equal(*truths(audit(tmp_path, trust_voxel_order=True)))
+
+
+def test_declared_labels_are_whole_numbers_and_may_overlap(tmp_path):
+    mask = blocks(1, 2, 3, shape=VOLUME)
+    add_decathlon(tmp_path, [mask], {"left": [1.0, "2"], "right": [2, 3]})
+    np.testing.assert_array_equal(truths(audit(tmp_path)), [[np.isin(mask, (1, 2)), mask > 1]])
+    add_decathlon(tmp_path, [], {"left": 1.5})
+    with pytest.raises(TumorboardError, match=r"'left' is 1\.5, not a whole number"):
+        audit(tmp_path)
+
+
 def test_digests_follow_what_the_labels_mean(tmp_path):
     add_decathlon(tmp_path, [blocks(1, 2, 3, shape=VOLUME)])
     audits = [audit(tmp_path, label_scheme=n) for n in (None, "brats2023", "brats-decathlon")]

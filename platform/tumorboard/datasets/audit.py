@@ -53,11 +53,6 @@ def audit_data(
     skipped = _count_skipped(tree, collected)
     if options.patient_pattern is not None:
         _take_patients_from_paths(collected, tree, options.patient_pattern)
-    elif layout == "mask-files" and any(c.label and not c.patient for c in collected.cases):
-        collected.notes.append(
-            "The folders are taken as classes. If they are patients, say so with "
-            "--set 'reading.patient_pattern=([^/]+)/'."
-        )
 
     listed = [
         case.reading(trust_voxel_order=options.trust_voxel_order)
@@ -132,6 +127,7 @@ def _take_patients_from_paths(collected: Collected, tree: Tree, pattern: str) ->
             cause = f"its path does not match the patient pattern '{pattern}'"
             collected.complain(case.name, "patient", cause, "Change reading.patient_pattern.")
     collected.cases = cases
+    collected.notes = [note for note in collected.notes if "reading.patient_pattern" not in note]
 
 
 def _uniquely_named(cases: list[Case]) -> list[Case]:

@@ -6,7 +6,8 @@ from pathlib import Path
 
 from tumorboard.datasets.case import Case
 from tumorboard.datasets.layouts.collected import Collected
-from tumorboard.datasets.layouts.folders import looks_like_id, part_in
+from tumorboard.datasets.layouts.folder_names import TASK_FOLDER, looks_like_id
+from tumorboard.datasets.layouts.folders import part_in
 from tumorboard.datasets.layouts.pairing import (
     Key,
     complain_of_missing_mask,
@@ -70,7 +71,8 @@ def _without_release_classes(cases: list[Case]) -> list[Case]:
 
 def _names_a_class(folder: str) -> bool:
     """HGG and LGG do; the folder of a release does not."""
-    return not (part_named(folder) or looks_like_id(folder) or "brats" in folder.lower())
+    other = part_named(folder) or looks_like_id(folder) or TASK_FOLDER.fullmatch(folder)
+    return not (other or "brats" in folder.lower())
 
 
 def _endings(tree: Tree) -> set[str]:

@@ -38,12 +38,18 @@ def _regions(declared: dict[str, object]) -> dict[str, tuple[int, ...]]:
         pairs = [(str(name), key) for key, name in pairs]
     regions: dict[str, tuple[int, ...]] = {}
     for name, value in pairs:
-        values = {int(str(each)) for each in (value if isinstance(value, list) else [value])} - {0}
-        if not all(0 < each <= MAX_LABEL for each in values):
-            raise ValueError(f"'{name}' is not numbered from 1 to {MAX_LABEL}")
+        listed = value if isinstance(value, list) else [value]
+        values = {_label_value(name, each) for each in listed} - {0}
         if values:
             regions[name.strip()] = tuple(sorted({*values, *regions.get(name.strip(), ())}))
     return regions
+
+
+def _label_value(name: str, value: object) -> int:
+    number = re.fullmatch(r"(\d+)(\.0+)?", str(value).strip())
+    if not number or int(number[1]) > MAX_LABEL:
+        raise ValueError(f"'{name}' is {value}, not a whole number from 0 to {MAX_LABEL}")
+    return int(number[1])
 
 
 def _scheme(regions: dict[str, tuple[int, ...]]) -> MaskScheme:
