@@ -62,6 +62,20 @@ def test_spellings_of_a_class_are_one_class(data):
     assert any("holds masks" in note for note in found.notes)
 
 
+@pytest.mark.parametrize("typed", ["1200.0", "1,200", "1.200", "1\xa0200", "\uff11200"])
+def test_a_formatted_id_is_the_same_patient(data, typed):
+    (data / "train.csv").write_text("image,label,patient\nimages/a.png,x,1200\n")
+    (data / "test.csv").write_text(f'image,label,patient\nimages/b é.png,x,"{typed}"\n', "utf-8")
+    found = audit(data)
+    assert (found.patients, found.leaks) == (1, ["images/b é.png"])
+    assert f"'{typed}' for '1200'" in found.notes[0]
+
+
+def test_an_id_that_a_spreadsheet_rounded_is_reported(data):
+    found = audit_table(data, CLEAN.replace(",007", ",1.23457E+11"))
+    assert problem_kinds(found) == {"index.csv, line 2": "bad_row"}
+
+
 def test_every_bad_row_is_listed(data):
     rows = ["lost/a.png,,x,1", "images/a.png,masks/c.png,x,1", ",,x,1", "images/a.png,,x,y,1"]
     found = audit_table(data, CLEAN + "\n".join(rows))

@@ -42,7 +42,8 @@ def class_key(label: str) -> str:
     text = text.lstrip("_ ").rstrip("_ .,;:\N{IDEOGRAPHIC FULL STOP}") or text
     # Two letters must come first, or `type I I` would be `type II`.
     text = re.sub(r"(?<=[^\W\d_]{2})[ _-]+(?=[^\W\d_]{2})", "", text).replace("_", " ")
-    return re.sub(r"(?<=\d)\.0{1,2}$", "", text)  # A column of numbers with a gap is saved as 1.0.
+    # A column of numbers may be saved as 1.0 or 1.00E+00.
+    return re.sub(r"(?<=\d)(\.0{1,2}|(\.0+)?e\+00)$", "", text)
 
 
 def is_healthy(label: str | None) -> bool:

@@ -20,9 +20,8 @@ def draw_mask(shapes: Sequence[tuple[Any, int]], size: tuple[int, ...]) -> np.nd
         try:
             filled = _fill(shape, size)
         except (KeyError, IndexError, TypeError, ValueError, OverflowError) as error:
-            raise ScanError(
-                f"an outline is malformed ({type(error).__name__}: {error}). Export it again."
-            ) from error
+            cause = f"it lacks {error}" if isinstance(error, KeyError) else error
+            raise ScanError(f"an outline is malformed: {cause}. Export it again.") from error
         regions[value] = regions.get(value, False) | filled
     if regions and not any(region.any() for region in regions.values()):
         raise ScanError("its outlines cover no pixel. Give their points in pixels.")

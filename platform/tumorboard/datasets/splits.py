@@ -60,11 +60,12 @@ def split_cases(audit: Audit, options: SplitOptions, seed: int) -> Split:
             "The supplied split has no training cases. Put some in 'train', or remove the split."
         )
 
+    related = "share a patient or a copy with" if audit.patients else "are copies of"
     trained = _groups(train)
     if moved := [c for c in validation if c.group in trained]:
         notes.append(
-            f"{len(moved)} supplied validation case(s) share a patient or a copy with training "
-            "cases, and were moved to training."
+            f"{len(moved)} supplied validation case(s) {related} training cases, "
+            "and were moved to training."
         )
         validation = [c for c in validation if c.group not in trained]
         train = _in_audit_order(audit, train + moved)
@@ -72,7 +73,7 @@ def split_cases(audit: Audit, options: SplitOptions, seed: int) -> Split:
     leaked = [replace(c, leaked=True) for c in test if c.group in seen]
     if leaked:
         notes.append(
-            f"{len(leaked)} of {len(test)} supplied test case(s) share a patient or a copy with "
+            f"{len(leaked)} of {len(test)} supplied test case(s) {related} "
             "training or validation cases, and do not count toward the test score."
         )
 
@@ -87,7 +88,8 @@ def split_cases(audit: Audit, options: SplitOptions, seed: int) -> Split:
     unit = "patient" if audit.by_patient else "group of near-identical scans"
     if shares and len(trained) < _FEWEST_GROUPS:
         notes.append(
-            f"The training cases are of only {len(trained)} distinct patient(s) or scan(s), too "
+            f"The training cases are of only {len(trained)} distinct "
+            f"{'patient(s) or ' if audit.patients else ''}scan(s), too "
             f"few to hold any out: there is no {' or '.join(shares)} part."
         )
     elif shares:

@@ -35,7 +35,8 @@ def collect(tree: Tree) -> Collected:
         key = next((name for name in names if name in rows_of), "")
         scans_of[key] += 1
         if not key:
-            cause = f"no row gives a label for '{entry.patient or entry.stem}'"
+            tried = [entry.patient] if entry.patient else [*entry.folders, entry.stem]
+            cause = f"no row gives a label for {' or '.join(map(repr, tried))}"
             fix = "Add a row for it, with the id typed exactly so, leading zeros too."
             collected.complain(entry.name, "missing_label", cause, fix, *entry.files)
         elif len({(class_key(row["label"]), part) for row, part in rows_of[key]}) > 1:
