@@ -165,3 +165,11 @@ def test_a_split_of_the_masked_pictures_is_extended_to_every_class(tmp_path, lea
         assert sum(each.case.mask is not None for each in cases) >= 2
     tumours = {each.case.name for each in split.test if each.case.mask}
     assert tumours > {"yes/19.png"} if leaking else tumours == {"yes/18.png", "yes/19.png"}
+
+
+def test_a_lone_test_folder_is_the_whole_test_part(tmp_path):
+    add_scans(
+        tmp_path, "test/yes/9.png", *(f"{c}/{n}.png" for c in ("yes", "no") for n in range(5))
+    )
+    split = split_cases(audit(tmp_path), SplitOptions(), seed=0)
+    assert [each.case.name for each in split.test] == ["test/yes/9.png"]

@@ -16,7 +16,9 @@ def test_an_odd_spelling_joins_its_class_even_if_it_is_commoner(tmp_path, odd):
     assert any("one class, 'meningioma'" in note for note in found.notes)
 
 
-@pytest.mark.parametrize("labels", [("no_tumor", "No tumor", "notumor", "no-tumor"), ("1", "1.0", "1E+00")])
+@pytest.mark.parametrize(
+    "labels", [("no_tumor", "No tumor", "notumor", "no-tumor"), ("1", "1.0", "1E+00")]
+)
 def test_spellings_of_one_class(labels):
     assert len(set(class_spellings(labels, []).values())) == 1
 

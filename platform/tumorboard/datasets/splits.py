@@ -97,7 +97,8 @@ def split_cases(audit: Audit, options: SplitOptions, seed: int) -> Split:
     # A split may come with the outlined pictures alone, and so hold no healthy one.
     unassigned = _labels(train) - _labels([c for c in audit.cases if c.case.part])
     lacking = {part: share for part, share in wanted.items() if share and given[part]}
-    if options.file is None and unassigned and lacking:
+    # If it names only what is held out, the rest is meant for training.
+    if options.file is None and "train" in audit.part_counts and unassigned and lacking:
         # Supplied training cases stay so, unless copies have undone most of the supplied split.
         undone = len(moved) + len(leaked) > len(validation) + len(test)
         fixed = set() if undone else _groups([c for c in train if c.case.part])
