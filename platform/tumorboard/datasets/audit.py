@@ -184,7 +184,7 @@ def _truth_digest(found: Inspected, meaning: bytes) -> bytes:
     digest, reading = found.mask_digest + meaning, found.case.mask_reading
     if reading != MaskReading():
         digest += repr(reading).encode()
-    # The digest takes 255 as 1, which only a binary scheme does too.
+    # A mask's own digest takes 255 as 1, which only a binary scheme does too.
     if meaning and found.mask:
         digest += repr(sorted(found.mask.values.values)).encode()
     return digest

@@ -1,6 +1,6 @@
 """Checking from the images that each label is the tissue that its scheme says."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,12 +10,12 @@ from tumorboard.scans.scan import Scan
 
 _MOST_LABELS = 16
 _LEAST_VOXELS = 20
-# Enhancing tumour's signal as a multiple of the brightest other tissue's.
 _CLEARLY_DARKER = 0.85
-_CLEARLY_BRIGHTER = 1.1
 # The share of a label's surface that touches the background.
 _ENCLOSED = 0.25
 _EXPOSED = 0.5
+
+Quartiles = tuple[float, ...]
 
 
 @dataclass(frozen=True)
@@ -23,9 +23,9 @@ class LabelMeasures:
     voxels: int
     exposure: float
     """The share of its surface that touches the background."""
-    t1ce: float | None
-    """The median signal above the image's least."""
-    t1: float | None
+    enhancement: Quartiles | None
+    """The quartiles of its signal on T1c. Blood is bright before contrast too, so that signal is
+    divided by T1 where there is one."""
 
 
 Measures = Mapping[int, LabelMeasures]
@@ -51,18 +51,22 @@ def measure_labels(
         for name, image in zip(scan.channels, scan.array, strict=True)
         if name in ("t1ce", "t1")
     }
+    if {"t1ce", "t1"} <= signals.keys():
+        signals["t1ce"] /= signals["t1"].clip(1e-6)
 
     def measured(inside: np.ndarray) -> LabelMeasures:
-        medians = {name: float(np.median(signal[inside])) for name, signal in signals.items()}
+        quartiles = None
+        if "t1ce" in signals:
+            quartiles = tuple(np.percentile(signals["t1ce"][inside], (25, 50, 75)).tolist())
         exposure = float(exposed[inside].sum() / surface[inside].sum())
-        return LabelMeasures(int(inside.sum()), exposure, medians.get("t1ce"), medians.get("t1"))
+        return LabelMeasures(int(inside.sum()), exposure, quartiles)
 
     return {value: measured(own == value) for value in values}
 
 
 def label_fault(measures: Measures, tissues: Tissues) -> str | None:
     """Why the labels cannot be these tissues, if the images show it."""
-    if (contrast := _contrast(measures, tissues)) is not None and contrast < _CLEARLY_DARKER:
+    if any(_is_darker(own, other) for own, other in _comparisons(measures, tissues)):
         return "its enhancing tumour is darker on T1c than the rest of the tumour, allowing for T1"
     oedema, core = (_largest(measures, tissues, t) for t in ("oedema", "non_enhancing_core"))
     if oedema and core and oedema.exposure < _ENCLOSED and core.exposure > _EXPOSED:
@@ -72,22 +76,22 @@ def label_fault(measures: Measures, tissues: Tissues) -> str | None:
 
 def is_confirmed(measures: Measures, tissues: Tissues) -> bool:
     """Whether the images speak for these tissues, which is more than not speaking against them."""
-    bright = (_contrast(measures, tissues) or 0) > _CLEARLY_BRIGHTER
-    return bright and not label_fault(measures, tissues)
+    brighter = [_is_darker(other, own) for own, other in _comparisons(measures, tissues)]
+    return bool(brighter) and all(brighter) and not label_fault(measures, tissues)
 
 
-def _contrast(measures: Measures, tissues: Tissues) -> float | None:
+def _comparisons(measures: Measures, tissues: Tissues) -> Iterator[tuple[Quartiles, Quartiles]]:
+    """Enhancing tumour's signal with that of each other tissue."""
     enhancing = _largest(measures, tissues, "enhancing")
-    others = (_largest(measures, tissues, t) for t in ("non_enhancing_core", "cyst", "oedema"))
-    ratios = []
-    for other in others:
-        if enhancing and enhancing.t1ce is not None and other and other.t1ce:
-            ratio = enhancing.t1ce / other.t1ce
-            # Blood is bright before contrast too, so the signal is taken relative to T1.
-            if enhancing.t1 and other.t1:
-                ratio *= other.t1 / enhancing.t1
-            ratios.append(ratio)
-    return min(ratios, default=None)
+    for tissue in ("non_enhancing_core", "cyst", "oedema"):
+        other = _largest(measures, tissues, tissue)
+        if enhancing and enhancing.enhancement and other and other.enhancement:
+            yield enhancing.enhancement, other.enhancement
+
+
+def _is_darker(one: Quartiles, other: Quartiles) -> bool:
+    """By a margin, and by more than the two vary within themselves."""
+    return one[1] < _CLEARLY_DARKER * other[1] and one[2] < other[0]
 
 
 def _largest(measures: Measures, tissues: Tissues, tissue: str) -> LabelMeasures | None:
