@@ -3,7 +3,6 @@ import pytest
 
 from tumorboard.errors import ScanError
 from tumorboard.scans import COLOUR, GREY, SEQUENCES, Channels, Grid, Scan, sequence_name
-from tumorboard.scans.sequences import sequence_in_description
 
 NUMBERED = ("0", "1", "2", "3")
 
@@ -71,20 +70,3 @@ def test_sequence_names():
     spellings = ["T1w", "t1n", "T1Gd", "T1C+", "t2w", "t2f", "T2-FLAIR", "seg"]
     expected = ["t1", "t1", "t1ce", "t1ce", "t2", "flair", "flair", None]
     assert [sequence_name(text) for text in spellings] == expected
-
-
-@pytest.mark.parametrize(
-    ("description", "expected"),
-    [
-        ("AX T1 +C", "t1ce"),
-        ("T1+C", "t1ce"),
-        ("T1 pre contrast", "t1"),
-        ("Sag T1 FLAIR", "t1"),
-        ("t2_tirm_tra_dark-fluid", "flair"),
-        ("t2_tse", "t2"),
-        ("T2*", None),
-        ("AX T2* GRE", None),
-    ],
-)
-def test_sequences_in_series_descriptions(description, expected):
-    assert sequence_in_description(description) == expected

@@ -1,5 +1,7 @@
+import copy
 import io
 import pickle
+from unittest.mock import ANY
 
 import gdcm
 import highdicom
@@ -10,6 +12,7 @@ import pytest
 import SimpleITK
 from pydicom import uid
 from pydicom.encaps import encapsulate, generate_frames
+from pydicom.valuerep import validate_value
 from scipy.spatial.transform import Rotation
 
 from scans.scan_files import (
@@ -27,6 +30,7 @@ from scans.scan_files import (
 )
 from tumorboard.errors import ScanError
 from tumorboard.scans import encode_mask, find_scans, group_dicom_series, read_mask, read_scan
+from tumorboard.scans.mask_files import encoded_mask
 
 OBLIQUE = (
     nibabel.affines.from_matvec(Rotation.from_euler("xz", [20, 35], True).as_matrix()) @ AFFINE
@@ -50,6 +54,22 @@ def transcode(path, syntax):
     writer.SetImage(change.GetOutput())
     assert writer.Write()
     assert pydicom.dcmread(path).file_meta.TransferSyntaxUID == syntax
+
+
+def seg_of(scan):
+    encoded = encoded_mask(scan.array[0] >= BRIGHT, scan.grid, {1: "tumour"})
+    assert encoded.dicom_seg_problem is None
+    seg = highdicom.seg.segread(io.BytesIO(encoded.files[".seg.dcm"]))
+    for element in seg.iterall():
+        if element.VR in ("DA", "TM", "LO", "SH", "CS", "AS", "DS", "PN") and element.VM == 1:
+            validate_value(element.VR, str(element.value), pydicom.config.RAISE)
+    return seg
+
+
+def assert_lies_on_the_lesion(seg, affine=AFFINE):
+    volume = seg.get_volume(combine_segments=True)
+    found = world_points(volume.array, volume.get_affine("RAS"))
+    np.testing.assert_allclose(found, world_points(phantom() >= BRIGHT, affine), atol=0.02)
 
 
 def one_slice(folder, **tags):
@@ -199,11 +219,29 @@ def test_spacing_comes_from_positions_and_a_gap_is_named(tmp_path):
         read(tmp_path)
 
 
-def test_repeated_positions_and_gantry_tilt_are_refused(tmp_path):
+@pytest.mark.parametrize("new_uids", [False, True])
+def test_slices_exported_twice_are_left_out_and_noted(tmp_path, new_uids):
     slices = dicom_slices(phantom())
-    save_slices(tmp_path / "twice", slices + slices)
-    with pytest.raises(ScanError, match="several slices lie at"):
-        read(tmp_path / "twice")
+    copies = copy.deepcopy(slices[2:5])
+    for dataset in copies if new_uids else ():
+        dataset.SOPInstanceUID = uid.generate_uid()
+    save_slices(tmp_path, copies + slices)
+    scan = read(tmp_path)
+    np.testing.assert_array_equal(scan.array[0], phantom())
+    assert scan.repairs == ("3 repeated slice(s) were left out.",)
+    assert_lies_on_the_lesion(seg_of(scan))
+
+
+@pytest.mark.parametrize("change", [{"PixelData": bytes(96)}, {"RescaleSlope": 2}])
+def test_a_repeat_with_other_pixels_is_refused_by_name(tmp_path, change):
+    slices = dicom_slices(phantom())
+    (repeat := copy.deepcopy(slices[3])).update(change)
+    save_slices(tmp_path, [*slices, repeat])
+    with pytest.raises(ScanError, match=r"10\.dcm: it lies where 3\.dcm does but has other pixels"):
+        read(tmp_path)
+
+
+def test_gantry_tilt_is_refused(tmp_path):
     tilted = AFFINE.copy()
     tilted[1, 2] = 1
     with pytest.raises(ScanError, match="sheared"):
@@ -282,7 +320,70 @@ def test_frames_without_positions_are_a_volume_that_gets_no_seg(tmp_path):
     scan = read(save_slices(tmp_path, [dataset])[0])
     np.testing.assert_array_equal(scan.array[0], phantom())
     assert (scan.grid.affine, scan.grid.spacing) == (None, (1, 2, 3))
-    assert list(encode_mask(scan.array[0] >= BRIGHT, scan.grid, {1: "tumour"})) == [".nii.gz"]
+    files, problem = encoded_mask(scan.array[0] >= BRIGHT, scan.grid, {1: "tumour"})
+    assert list(files) == [".nii.gz"] and "no positions" in problem
+
+
+@pytest.mark.parametrize("decimals", [4, 8])
+def test_orientations_that_differ_in_the_last_digits_get_a_seg(tmp_path, decimals):
+    slices, random = dicom_slices(phantom(), OBLIQUE), np.random.default_rng(0)
+    for dataset in slices:
+        jittered = dataset.ImageOrientationPatient + random.normal(0, 1e-6, 6)
+        dataset.ImageOrientationPatient = jittered.round(decimals).tolist()
+    save_slices(tmp_path / "scan", slices)
+    scan = read(tmp_path / "scan")
+    seg_of(scan).save_as(tmp_path / "seg")
+    np.testing.assert_array_equal(read_mask(tmp_path / "seg", scan), phantom() >= BRIGHT)
+
+
+def test_enhanced_mr_with_all_its_geometry_in_each_frame_gets_a_seg(tmp_path):
+    dataset = pydicom.dcmread(path := write_enhanced_dicom(tmp_path / "e.dcm", phantom(), OBLIQUE))
+    for groups in dataset.PerFrameFunctionalGroupsSequence:
+        groups.update(dataset.SharedFunctionalGroupsSequence[0])
+    dataset.SharedFunctionalGroupsSequence = [pydicom.Dataset()]
+    dataset.save_as(path)
+    assert_lies_on_the_lesion(seg_of(read(path)), OBLIQUE)
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize(
+    ("keyword", "written", "expected"),
+    [
+        ("StudyTime", "10:10:10", "101010"),
+        ("StudyTime", "25:61", ""),
+        ("StudyDate", "2020-01-31", "20200131"),
+        ("PatientBirthDate", "19700231", ""),
+        ("PatientBirthDate", "unknown", ""),
+        ("PatientName", "Doe\\Jo", "Doe Jo"),
+        ("PatientSex", "female", ""),
+        ("PatientAge", "42", None),
+        ("AccessionNumber", "a" * 40, ""),
+        ("StudyDescription", "Brain", "Brain"),
+        ("SOPClassUID", "1.3.46.670589.11.0.0.12.1", uid.SegmentationStorage),
+        ("SOPInstanceUID", "1.2.3", ANY),
+        ("Modality", "mr", "SEG"),
+    ],
+)
+def test_odd_tags_get_a_valid_seg(tmp_path, keyword, written, expected):
+    with pydicom.config.disable_value_validation():
+        save_slices(tmp_path, dicom_slices(phantom(), **{keyword: written}))
+    seg = seg_of(read(tmp_path))
+    assert_lies_on_the_lesion(seg)
+    assert (str(seg[keyword].value or "") if keyword in seg else None) == expected
+    assert seg.PatientID == "P007"
+
+
+def test_large_labels_keep_their_values_in_every_file(tmp_path):
+    labels = {100: "oedema", 1002: "core"}
+    volume = read(write_dicom_series(tmp_path / "series", phantom()))
+    for scan in (volume, read(one_slice(tmp_path / "slice")[0])):
+        mask = np.choose(np.digitize(scan.array[0], [300, BRIGHT]), [0, 100, 1002]).astype("u2")
+        for names, values in ((labels, mask), ({1002: "core"}, mask * (mask > 100))):
+            (suffix, primary), (_, seg) = encode_mask(values, scan.grid, names).items()
+            (tmp_path / f"mask{suffix}").write_bytes(primary)
+            np.testing.assert_array_equal(read_mask(tmp_path / f"mask{suffix}", scan), values)
+            last = pydicom.dcmread(io.BytesIO(seg)).SegmentSequence[-1]
+            assert (last.SegmentLabel, last.SegmentDescription) == ("core", "Label value 1002")
 
 
 def test_a_grid_holds_no_pixels(tmp_path):

@@ -11,6 +11,7 @@ from tumorboard.errors import LimitError, ScanError
 from tumorboard.scans import limits
 from tumorboard.scans.failures import blamed_on, decoding
 from tumorboard.scans.files import is_junk
+from tumorboard.scans.formats import refuse_pointer
 
 _ENCRYPTED = 0x1
 _UTF8_NAME = 0x800
@@ -37,6 +38,9 @@ def is_zip(path: Path) -> bool:
 def unpack_zip(path: Path, destination: Path, name: str | None = None) -> None:
     """Unpacks into a new or empty folder. A zip inside becomes a folder of the same name."""
     with blamed_on(name or path.name):
+        if path.is_file():
+            with path.open("rb") as file:
+                refuse_pointer(file.read(100))
         by_ratio = max(limits.MAX_ZIP_RATIO * path.stat().st_size, limits.ZIP_BYTES_AT_ANY_RATIO)
         allowance = _Allowance(limits.MAX_ZIP_MEMBERS, min(by_ratio, limits.MAX_ZIP_BYTES))
         _unpack(path, destination, allowance, depth=1)

@@ -13,6 +13,7 @@ from tumorboard.schema import Record
 
 # Sets of grey pictures hold a few tinted or annotated ones, whose colour is only a shortcut.
 MIN_COLOUR_SHARE = 0.5
+_DICOM_FIX = "For DICOM, the `series` option says which series holds which sequence."
 _LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 
 
@@ -91,4 +92,4 @@ class Channels(Record):
             return f"its channels ({held}) have no names, and the model needs {wanted}. {fix}"
         missing = ", ".join(each for each in self.names if each not in channels)
         has = "one unnamed image" if channels in (GREY, COLOUR) else held
-        return f"it lacks {missing}; it has {has}. {fix}"
+        return f"it lacks {missing}; it has {has}. {fix} {_DICOM_FIX}"

@@ -41,6 +41,11 @@ def decoding(format_name: str) -> Iterator[None]:
         raise ScanError(f"the {format_name} file is damaged or cut off. {COPY_AGAIN}") from error
 
 
+def in_brief(error: Exception) -> str:
+    """An error that nobody foresaw, on one line. It may quote a header, so it is not for a log."""
+    return " ".join(f"{type(error).__name__}: {error}".split())[:300].rstrip(":.") + "."
+
+
 def silence(*libraries: str) -> None:
     """For the life of the process, since `warnings.catch_warnings` is not thread-safe."""
     for library in libraries:

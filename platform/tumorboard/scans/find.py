@@ -8,15 +8,25 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from tumorboard.errors import ScanError
+from tumorboard.scans.acquisition import Overrides, checked_overrides
 from tumorboard.scans.archives import is_zip, unpack_zip
+from tumorboard.scans.companions import data_file_of
 from tumorboard.scans.files import is_mask_name, list_files, natural_key, stem_of, suffix_of
-from tumorboard.scans.formats import DICOM, SCAN_SUFFIXES, sniff
+from tumorboard.scans.formats import DICOM, SCAN_SUFFIXES, PointerError, format_of
+from tumorboard.scans.formats.detached import header_of
 from tumorboard.scans.scan import Part, ScanSource
 from tumorboard.scans.sequence_files import group_sequence_files, split_sequence
 from tumorboard.scans.sequences import SEQUENCES
-from tumorboard.scans.series import DicomSeries, group_dicom_series, is_dicom
+from tumorboard.scans.series import (
+    DicomSeries,
+    NamedBy,
+    group_dicom_series,
+    is_dicom,
+    joined_sequences,
+)
 
-_MASK_FOLDERS = {"masks", "labelstr", "labelsts"}
+PREDICTED_FOLDER = "predicted_masks"
+_MASK_FOLDERS = {"masks", "labelstr", "labelsts", PREDICTED_FOLDER}
 _Namer = Callable[[Path], str]
 
 
@@ -29,13 +39,21 @@ class Found:
     """The name and the whole message, for each path that gave no scan."""
 
 
-def find_scans(paths: Sequence[Path], scratch: Path, sequences: Sequence[str] = ()) -> Found:
+def find_scans(
+    paths: Sequence[Path],
+    scratch: Path,
+    sequences: Sequence[str] = (),
+    overrides: Overrides | None = None,
+    *,
+    in_part: bool = False,
+) -> Found:
     """Finds scans without reading their pixels. Zips are unpacked under `scratch`.
 
     `sequences` is the channel names that a model takes. The DICOM series of one study that hold
-    them become one scan.
+    them become one scan. An override that fits no series is an error, unless `in_part` says that
+    these are only some of the user's inputs.
     """
-    search = _Search(scratch, sequences)
+    search = _Search(scratch, sequences, overrides or {})
     loose = []
     for path in dict.fromkeys(map(Path, paths)):
         if not os.path.exists(path):  # noqa: PTH110 (`Path.exists` raises on a name too long)
@@ -43,8 +61,12 @@ def find_scans(paths: Sequence[Path], scratch: Path, sequences: Sequence[str] = 
         elif path.is_dir() or is_zip(path):
             search.add_container(path, str(path))
         else:
-            loose.append(path)
-    search.add_files(loose, str, explicit=True)
+            loose.append(header_of(path) or path)
+    search.add_files(_without_data_files(loose), str, explicit=True)
+    for key in () if in_part else checked_overrides(search.overrides).keys() - search.series_keys:
+        raise ScanError(
+            f"No DICOM series has the description or number '{key}'. Check its spelling."
+        )
     position = {Path(path): index for index, path in enumerate(paths)}
 
     def as_given(source: ScanSource) -> int:
@@ -79,7 +101,9 @@ def source_of(path: Path, name: str | None = None) -> ScanSource:
 class _Search:
     scratch: Path | None
     sequences: Sequence[str]
+    overrides: Overrides = field(default_factory=dict)
     found: Found = field(default_factory=Found)
+    series_keys: set[str] = field(default_factory=set)
 
     def complain(self, name: str, message: str) -> None:
         self.found.problems.append((name, f"{name}: {message}"))
@@ -96,7 +120,8 @@ class _Search:
         others: list[Path] = []
         for path in files:
             (dicom if is_dicom(path) else others).append(path)
-        headers = group_dicom_series(dicom)
+        headers = group_dicom_series(dicom, self.overrides)
+        self.series_keys.update(key for each in headers.series for key in each.keys)
         alone = headers.unreadable
         segmentations = [each.files[0] for each in headers.segmentations]
         if explicit:
@@ -131,7 +156,7 @@ class _Search:
         listing = list_files(root)
         self.found.skipped += map(name_of, listing.skipped)
         scans = []
-        for path in listing.files:
+        for path in _without_data_files(listing.files):
             suffix = suffix_of(path)
             if suffix == ".zip":
                 self._add_zip(path, name_of(path))
@@ -168,12 +193,11 @@ class _Search:
         by_sequence = bool(self.sequences) and set(self.sequences) <= set(SEQUENCES)
         for study in studies.values():
             wanted = [each for each in study if each.sequence in self.sequences]
-            # With two candidates for a sequence, choosing one would be a guess.
-            if len(wanted) == len({each.sequence for each in wanted}) > 1:
-                folder = Path(os.path.commonpath([each.files[0].parent for each in wanted]))
-                parts = tuple(Part(each.files, each.sequence) for each in wanted)
+            if len(joined := joined_sequences(study, self.sequences)) > 1:
+                folder = Path(os.path.commonpath([each.files[0].parent for each in joined]))
+                parts = tuple(Part(each.files, each.sequence) for each in joined)
                 yield ScanSource(name_of(folder), parts)
-                study = [each for each in study if each.sequence not in self.sequences]
+                study = [each for each in study if each not in joined]
             for each in study:
                 folder = each.files[0].parent
                 name = name_of(each.files[0] if len(each.files) == 1 else folder)
@@ -181,14 +205,25 @@ class _Search:
                     title = " ".join(filter(None, ["series", each.number, each.description]))
                     name = f"{name} [{title.replace('/', ' ')}]"
                 # A description is too weak a ground on which to refuse a study's only series.
-                is_named = by_sequence and (len(study) > 1 or len(self.sequences) > 1 or wanted)
+                is_sure = wanted or each.named_by is NamedBy.USER
+                is_named = by_sequence and (len(study) > 1 or len(self.sequences) > 1 or is_sure)
                 yield ScanSource(name, (Part(each.files, each.sequence if is_named else None),))
 
 
 def _looks_like_scan(path: Path) -> bool:
     """For a file whose extension does not say. DICOM files may have any name at all."""
-    file_format = sniff(path)
-    return file_format is DICOM or (file_format is not None and stem_of(path) == path.name)
+    if suffix_of(path) == ".gz" and suffix_of(stem_of(path)) in SCAN_SUFFIXES:
+        return True  # so that reading it says how to unpack it
+    try:
+        file_format = format_of(path)
+    except (ScanError, OSError) as error:
+        return isinstance(error, PointerError) and stem_of(path) == path.name
+    return file_format is DICOM or stem_of(path) == path.name
+
+
+def _without_data_files(files: Sequence[Path]) -> list[Path]:
+    data_files = set(map(data_file_of, files))
+    return [file for file in dict.fromkeys(files) if file not in data_files]
 
 
 def _single(path: Path, name_of: _Namer) -> ScanSource:

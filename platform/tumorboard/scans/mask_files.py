@@ -2,32 +2,49 @@
 
 import io
 from collections.abc import Mapping
+from typing import NamedTuple
 
 import numpy as np
 
+from tumorboard.scans.failures import in_brief
 from tumorboard.scans.formats import NIFTI
 from tumorboard.scans.formats.dicom_header import DicomHeader
 from tumorboard.scans.geometry import as_stored
 from tumorboard.scans.scan import Grid
 
 
+class EncodedMask(NamedTuple):
+    files: dict[str, bytes]
+    """Suffix to content, with the primary one first."""
+    dicom_seg_problem: str | None = None
+    """Why a DICOM scan has no SEG among them."""
+
+
 def encode_mask(mask: np.ndarray, grid: Grid, label_names: Mapping[int, str]) -> dict[str, bytes]:
-    """The files of a mask, as suffix to content, with the primary one first."""
+    return encoded_mask(mask, grid, label_names).files
+
+
+def encoded_mask(mask: np.ndarray, grid: Grid, label_names: Mapping[int, str]) -> EncodedMask:
     if mask.shape != grid.shape:
         raise ValueError(f"a mask of shape {mask.shape} is not on a grid of shape {grid.shape}")
     labels = {value: name for value, name in sorted(label_names.items()) if value != 0}
     mask = mask.astype(np.uint8 if max(labels, default=1) <= 255 else np.uint16, copy=False)
     files = {}
     if mask.ndim == 2:
-        files[".png"] = _png((mask > 0) * np.uint8(255) if len(labels) == 1 else mask)
+        is_binary = len(labels) == 1 and mask.dtype == np.uint8
+        files[".png"] = _png((mask > 0) * np.uint8(255) if is_binary else mask)
     if mask.ndim == 3 or grid.stored:
         files[".nii.gz"] = NIFTI.module.encode(*as_stored(mask, grid))
-    # The frames of a SEG are told apart by their positions.
-    if isinstance(grid.header, DicomHeader) and (mask.ndim == 2 or grid.affine is not None):
+    if not isinstance(grid.header, DicomHeader):
+        return EncodedMask(files)
+    if mask.ndim == 3 and grid.affine is None:
+        return EncodedMask(files, "No DICOM SEG was written: the scan's frames have no positions.")
+    try:
         from tumorboard.scans.formats import dicom_seg
 
-        files[".seg.dcm"] = dicom_seg.encode(mask, grid, labels)
-    return files
+        return EncodedMask(files | {".seg.dcm": dicom_seg.encode(mask, grid, labels)})
+    except Exception as error:
+        return EncodedMask(files, f"No DICOM SEG was written: {in_brief(error)}")
 
 
 def _png(mask: np.ndarray) -> bytes:

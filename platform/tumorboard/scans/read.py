@@ -11,6 +11,7 @@ from tumorboard.scans import limits
 from tumorboard.scans.dataset_json import declared_channels
 from tumorboard.scans.failures import BlankScanError, blamed_on, decoding
 from tumorboard.scans.formats import DICOM, MATLAB, Decoded, format_of
+from tumorboard.scans.formats.detached import with_data_attached
 from tumorboard.scans.geometry import align, as_slice
 from tumorboard.scans.scan import Annotations, Part, Scan, ScanSource
 from tumorboard.scans.sequences import COLOUR, GREY, SEQUENCES, NumberedChannels, numbered
@@ -25,7 +26,7 @@ def read_scan(source: ScanSource, *, allow_blank: bool = False) -> Scan:
         if not allow_blank:
             _refuse_blank(array, channels)
     modality = decoded.modality or modality or ("MR" if set(channels) & set(SEQUENCES) else None)
-    return Scan(source.name, array, decoded.grid, channels, modality, repairs)
+    return Scan(source.name, array, decoded.grid, channels, modality, decoded.repairs + repairs)
 
 
 def read_annotations(path: Path, name: str | None = None) -> Annotations:
@@ -44,8 +45,12 @@ def decode(files: Sequence[Path], as_mask: bool = False) -> Decoded:
             decoded = DICOM.module.read_series(files)
     else:
         file_format = format_of(files[0])
-        with decoding(file_format.name), np.errstate(all="ignore"):
-            decoded = file_format.module.read(files[0], as_mask)
+        with (
+            with_data_attached(files[0], file_format) as whole,
+            decoding(file_format.name),
+            np.errstate(all="ignore"),
+        ):
+            decoded = file_format.module.read(whole, as_mask)
     if len(decoded.array) > limits.MAX_CHANNELS:
         raise LimitError(
             f"it holds {len(decoded.array)} volumes, past the limit of {limits.MAX_CHANNELS} "
@@ -68,7 +73,7 @@ def _read_parts(parts: Sequence[Part]) -> tuple[Decoded, tuple[str, ...]]:
     if len(parts) == 1:
         return _read_part(parts[0])
     first: Decoded | None = None
-    arrays, channels = [], []
+    arrays, channels, repairs = [], [], list[str]()
     for position, part in enumerate(parts):
         with blamed_on(part.files[0].name if len(part.files) == 1 else f"series {part.channel}"):
             decoded, names = _read_part(part)
@@ -78,10 +83,11 @@ def _read_parts(parts: Sequence[Part]) -> tuple[Decoded, tuple[str, ...]]:
             limits.check_size((len(parts), *decoded.grid.shape), decoded.array.itemsize)
             arrays.append(align(decoded.array, decoded.grid, first.grid, parts[0].files[0].name))
         channels.append(part.channel or str(position))
+        repairs += (f"{channels[-1]}: {repair}" for repair in decoded.repairs)
     assert first is not None
     if len(set(channels)) < len(channels):
         raise ScanError(f"a sequence is given twice ({', '.join(channels)}). Give each once.")
-    return replace(first, array=np.concatenate(arrays)), tuple(channels)
+    return replace(first, array=np.concatenate(arrays), repairs=tuple(repairs)), tuple(channels)
 
 
 def _read_part(part: Part) -> tuple[Decoded, tuple[str, ...]]:

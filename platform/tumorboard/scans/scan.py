@@ -55,6 +55,10 @@ class ScanSource:
     name: str
     parts: tuple[Part, ...]
 
+    @property
+    def files(self) -> list[Path]:
+        return [file for part in self.parts for file in part.files]
+
     def located(self, locate: Locate) -> Self:
         parts = (replace(part, files=tuple(map(locate, part.files))) for part in self.parts)
         return replace(self, parts=tuple(parts))

@@ -14,9 +14,6 @@ _ALIASES = {
 SEQUENCES = tuple(_ALIASES)
 _BY_ALIAS = {alias: name for name, aliases in _ALIASES.items() for alias in aliases.split()}
 
-_CONTRAST = re.compile(r"\+ ?c\b|\bc ?\+|\b(ce|gd|gad\w*|post\w*|contrast|km|t1w?(c|ce|gd|post))\b")
-_NO_CONTRAST = re.compile(r"\b(pre|precontrast|pregad|non|no|wo|w/o|without|native?)\b")
-
 
 class NumberedChannels(tuple[str, ...]):
     """Channel names that a dataset.json gave to positions, so that their order means something."""
@@ -31,16 +28,3 @@ def numbered(count: int) -> tuple[str, ...]:
 def sequence_name(text: str) -> str | None:
     """The canonical name of the sequence that the whole text names, if it names one."""
     return _BY_ALIAS.get(re.sub(r"[^a-z0-9*]", "", text.lower()))
-
-
-def sequence_in_description(description: str, contrast_given: bool = False) -> str | None:
-    """The sequence that a DICOM series description such as "AX T1 POST" speaks of."""
-    if name := sequence_name(description):
-        return name
-    text = re.sub(r"[_.-]", " ", description.lower())
-    if re.search(r"\b(t1|t1w|t1c|t1ce|t1wce|t1gd|t1post|t1wi|t1n|mp ?rage|f?spgr|bravo)\b", text):
-        enhanced = (contrast_given or _CONTRAST.search(text)) and not _NO_CONTRAST.search(text)
-        return "t1ce" if enhanced else "t1"
-    if re.search(r"flair|dark ?fluid|\bt2f\b", text):
-        return "flair"
-    return "t2" if re.search(r"\bt2(w|wi)?\b(?! ?(\*|star))", text) else None

@@ -1,25 +1,43 @@
 """Sorting DICOM files into series, from their headers alone."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field, replace
+from enum import IntEnum
+from operator import attrgetter
 from pathlib import Path
 from typing import Literal
 
 import numpy as np
 
 from tumorboard.errors import ScanError
+from tumorboard.scans.acquisition import (
+    ACQUISITION_TAGS,
+    Acquisition,
+    Overrides,
+    checked_overrides,
+    sequence_of,
+)
 from tumorboard.scans.failures import decoding
 from tumorboard.scans.files import natural_key, suffix_of
 from tumorboard.scans.formats import DICOM, SCAN_SUFFIXES, sniff
-from tumorboard.scans.sequences import sequence_in_description
+from tumorboard.scans.formats.detached import header_of
+from tumorboard.scans.series_descriptions import weighting_in
 
 MAX_DIRECTION_DIFFERENCE = 1e-3
 _TAGS = [
     "SOPClassUID", "PatientID", "StudyInstanceUID", "SeriesInstanceUID", "SeriesDescription",
-    "SeriesNumber", "ProtocolName", "Modality", "ImageType", "ContrastBolusAgent", "EchoNumbers",
+    "SeriesNumber", "ProtocolName", "Modality", "EchoNumbers", *ACQUISITION_TAGS,
     "Rows", "Columns", "NumberOfFrames", "ImageOrientationPatient", "ImagePositionPatient",
 ]  # fmt: skip
+
+
+class NamedBy(IntEnum):
+    """What a series' sequence rests on. Of two series with one sequence, the higher is taken."""
+
+    TAGS = 0
+    DESCRIPTION = 1
+    USER = 2
 
 
 @dataclass(frozen=True)
@@ -34,8 +52,14 @@ class DicomSeries:
     number: str = ""
     modality: str = ""
     sequence: str | None = None
-    """The MR sequence, where the description makes it plain."""
+    """The MR sequence, where the tags, the description or the user make it plain."""
     is_localiser: bool = False
+    named_by: NamedBy = NamedBy.TAGS
+
+    @property
+    def keys(self) -> list[str]:
+        """What an override may call it, the most exact first."""
+        return [key.casefold() for key in (self.series_uid, self.number, self.description)]
 
 
 @dataclass
@@ -62,10 +86,12 @@ class _Instance:
 def is_dicom(path: Path) -> bool:
     """Trusts a scan extension, so that a large folder of pictures is not opened file by file."""
     suffix = suffix_of(path)
+    if suffix in (".raw", ".zraw") or header_of(path):  # bare voxels may start as DICOM does
+        return False
     return suffix in DICOM.suffixes if suffix in SCAN_SUFFIXES else sniff(path) is DICOM
 
 
-def group_dicom_series(files: Iterable[Path]) -> DicomFiles:
+def group_dicom_series(files: Iterable[Path], overrides: Overrides | None = None) -> DicomFiles:
     found = DicomFiles()
     stacks: dict[tuple[object, ...], list[list[_Instance]]] = defaultdict(list)
     for path in files:
@@ -88,7 +114,19 @@ def group_dicom_series(files: Iterable[Path]) -> DicomFiles:
             paths = sorted((each.series.files[0] for each in stack), key=natural_key)
             found.series.append(replace(stack[0].series, files=tuple(paths)))
     found.series.sort(key=lambda series: natural_key(series.files[0]))
+    given = checked_overrides(overrides or {})
+    for index, series in enumerate(found.series):
+        if key := next((key for key in series.keys if key in given), None):
+            found.series[index] = replace(series, sequence=given[key], named_by=NamedBy.USER)
     return found
+
+
+def joined_sequences(study: Iterable[DicomSeries], wanted: Collection[str]) -> list[DicomSeries]:
+    """A series for each wanted sequence that the study has; none if a choice would be a guess."""
+    candidates = [each for each in study if each.sequence in wanted]
+    best = {each.sequence: each.named_by for each in sorted(candidates, key=attrgetter("named_by"))}
+    chosen = [each for each in candidates if each.named_by == best[each.sequence]]
+    return chosen if len(chosen) == len(best) else []
 
 
 def _add_to_parallel_stack(instance: _Instance, stacks: list[list[_Instance]]) -> None:
@@ -112,7 +150,6 @@ def _describe(path: Path) -> _Instance:
     description = text("SeriesDescription") or text("ProtocolName")
     about = f"{text('ImageType')} {description}".lower()
     is_localiser = any(word in about for word in ("localizer", "localiser", "scout", "survey"))
-    contrast_given = text("ContrastBolusAgent").lower() not in ("", "no", "none")
     has_sequence = text("Modality") == "MR" and not is_localiser
     series = DicomSeries(
         files=(path,),
@@ -122,8 +159,9 @@ def _describe(path: Path) -> _Instance:
         description=description,
         number=text("SeriesNumber"),
         modality=text("Modality"),
-        sequence=sequence_in_description(description, contrast_given) if has_sequence else None,
+        sequence=sequence_of(description, Acquisition.of(tags)) if has_sequence else None,
         is_localiser=is_localiser,
+        named_by=NamedBy.DESCRIPTION if weighting_in(description) else NamedBy.TAGS,
     )
     if series.modality == "SEG":
         return _Instance("segmentation", series, (), None)

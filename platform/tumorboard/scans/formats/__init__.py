@@ -26,6 +26,7 @@ class Decoded:
     colour: bool = False
     """The channels are grey or RGB, with or without alpha, rather than sequences."""
     modality: str | None = None
+    repairs: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -47,7 +48,10 @@ DICOM = Format(
     (".dcm", ".dicom", ".ima"),
 )  # fmt: skip
 MATLAB = Format("MATLAB", "matlab", rb"MATLAB \d|(.{512})?\x89HDF\r\n", (".mat",))
-NIFTI = Format("NIfTI", "nifti", rb"\x1f\x8b|.{344}n[+i]1\0|.{4}n[+i]2\0", (".nii", ".nii.gz"))
+NIFTI = Format(
+    "NIfTI", "nifti", rb"\x1f\x8b|.{344}n[+i]1\0|.{4}n[+i]2\0|\x5c\x01\0\0|\0\0\x01\x5c",
+    (".nii", ".nii.gz", ".hdr"),
+)  # fmt: skip
 NRRD = Format("NRRD", "nrrd", rb"NRRD000", (".nrrd", ".nhdr"))
 MHA = Format("MHA", "mha", rb"(\w+ *=[^\n]*\n)*(ObjectType|NDims) *=", (".mha", ".mhd"))
 FORMATS = (
@@ -65,6 +69,15 @@ SCAN_SUFFIXES = frozenset(suffix for each in FORMATS for suffix in each.suffixes
 VOLUME_SUFFIXES = frozenset(NIFTI.suffixes + NRRD.suffixes + MHA.suffixes)
 
 
+class PointerError(ScanError):
+    """A Git LFS pointer, where a checkout should have put the file."""
+
+
+def refuse_pointer(start: bytes) -> None:
+    if start.startswith(b"version https://git-lfs"):
+        raise PointerError("it is a Git LFS pointer, not the data itself. Run `git lfs pull`.")
+
+
 def format_of(path: Path) -> Format:
     if not stat.S_ISREG(path.stat().st_mode):  # opening a pipe would wait for ever
         raise ScanError("it is not a regular file. Give the scan's own file.")
@@ -72,6 +85,7 @@ def format_of(path: Path) -> Format:
         start = file.read(1024)
     if not start:
         raise ScanError(f"the file is empty. {COPY_AGAIN}")
+    refuse_pointer(start)
     for candidate in FORMATS:
         if re.match(candidate.signature, start, re.DOTALL):
             return candidate

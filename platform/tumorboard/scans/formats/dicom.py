@@ -34,12 +34,22 @@ def read_series(files: Sequence[Path], as_mask: bool = False) -> Decoded:
     instances: list[Dataset] = []
     frames: list[Frame] = []
     pixels: list[np.ndarray] = []
+    file_at: dict[tuple[float, ...], tuple[Path, int]] = {}
     for path in files:
         with blamed_on(path.name) if len(files) > 1 else nullcontext(), decoding("DICOM"):
             dataset = read_file(path)
             _check_is_scan(dataset, instances[0] if instances else dataset)
-            pixels += decode_frames(dataset, files_in_series=len(files), as_mask=as_mask)
-            frames += frames_of(dataset)
+            own_pixels = decode_frames(dataset, files_in_series=len(files), as_mask=as_mask)
+            own_frames = frames_of(dataset)
+            if len(own_frames) == 1 and (position := own_frames[0].position) is not None:
+                other, index = file_at.setdefault(tuple(position.round(3)), (path, len(frames)))
+                if index < len(frames):
+                    _check_is_copy(
+                        own_frames[0], own_pixels[0], frames[index], pixels[index], other
+                    )
+                    continue
+            pixels += own_pixels
+            frames += own_frames
             instances.append(_without_bulk(dataset))
 
     order, grid = stack_frames(frames)
@@ -48,12 +58,14 @@ def read_series(files: Sequence[Path], as_mask: bool = False) -> Decoded:
     stack = real_values([pixels[i] for i in order], [frames[i] for i in order], first, as_mask)
     colour = len(stack) == 3
     modality = str(first.Modality) if first.get("Modality") in ("CT", "MR") else None
+    copies = len(files) - len(instances)
+    repairs = (f"{copies:,} repeated slice(s) were left out.",) if copies else ()
     if len(frames) > 1:
         grid = Grid(grid.shape, grid.spacing, grid.affine, header)
-        return Decoded(stack.transpose(0, 3, 2, 1), grid, colour, modality)
+        return Decoded(stack.transpose(0, 3, 2, 1), grid, colour, modality, repairs)
     slice_affine = None if grid.affine is None else grid.affine[:, [1, 0, 2, 3]]
     grid = Grid(stack.shape[2:], frames[0].spacing, None, header, slice_affine)
-    return Decoded(stack[:, 0], grid, colour, modality)
+    return Decoded(stack[:, 0], grid, colour, modality, repairs)
 
 
 def read_tags(path: Path, keywords: list[str]) -> Dataset:
@@ -96,6 +108,17 @@ def _check_is_scan(dataset: Dataset, first: Dataset) -> None:
     for keyword in ("SeriesInstanceUID", "Rows", "Columns", "PhotometricInterpretation"):
         if dataset.get(keyword) != first.get(keyword):
             raise ScanError(f"its {keyword} is unlike the other slices'. Give one series only.")
+
+
+def _check_is_copy(
+    frame: Frame, pixels: np.ndarray, first: Frame, first_pixels: np.ndarray, first_file: Path
+) -> None:
+    same_scale = (frame.slope, frame.intercept) == (first.slope, first.intercept)
+    if not (same_scale and np.array_equal(pixels, first_pixels)):
+        raise ScanError(
+            f"it lies where {first_file.name} does but has other pixels, as in a repeated, "
+            "diffusion or time series. Keep one slice at each position."
+        )
 
 
 def _without_bulk(dataset: Dataset) -> Dataset:

@@ -93,8 +93,8 @@ def _check_gaps(depths: np.ndarray) -> None:
     gaps = np.diff(depths)
     if gaps.min() < _SAME_POSITION_MM:
         raise ScanError(
-            f"several slices lie at {depths[gaps.argmin()]:g} mm, as with copied files or a "
-            "diffusion or time series. Keep one slice at each position."
+            f"several slices lie at {depths[gaps.argmin()]:g} mm, as in a diffusion or time "
+            "series. Keep one slice at each position."
         )
     usual = np.quantile(gaps, 0.5, method="lower")
     widest = int(gaps.argmax())

@@ -1,26 +1,18 @@
 """Writing a DICOM SEG with highdicom, on the source images."""
 
-import copy
 import io
 from collections.abc import Mapping
 from importlib.metadata import version
 
 import numpy as np
-from pydicom import Dataset, uid
 
 from tumorboard.scans.failures import silence
-from tumorboard.scans.formats.dicom_frames import frame_count
 from tumorboard.scans.formats.dicom_header import DicomHeader
-from tumorboard.scans.geometry import placement
+from tumorboard.scans.formats.dicom_seg_sources import source_images
 from tumorboard.scans.scan import Grid
 
 silence("highdicom")
 
-# The standard wants these present even when empty; anonymisers often delete them.
-_MAY_BE_EMPTY = (
-    "PatientID", "PatientName", "PatientBirthDate", "PatientSex", "AccessionNumber", "StudyID",
-    "StudyDate", "StudyTime", "ReferringPhysicianName", "PositionReferenceIndicator",
-)  # fmt: skip
 _SERIES_NUMBER = 900
 _MAX_LABEL_LENGTH = 64
 
@@ -51,8 +43,10 @@ def encode(mask: np.ndarray, grid: Grid, labels: Mapping[int, str]) -> bytes:
         )
         for number, name in enumerate(labels.values(), start=1)
     ]  # fmt: skip
+    for segment, value in zip(segments, labels, strict=True):
+        segment.SegmentDescription = f"Label value {value}"  # the standard fixes their numbers
     segmentation = highdicom.seg.Segmentation(
-        source_images=_source_images(header, grid),
+        source_images=source_images(header, grid),
         pixel_array=in_file_order,
         segmentation_type="BINARY",
         segment_descriptions=segments,
@@ -71,31 +65,3 @@ def encode(mask: np.ndarray, grid: Grid, labels: Mapping[int, str]) -> bytes:
     content = io.BytesIO()
     segmentation.save_as(content)
     return content.getvalue()
-
-
-def _source_images(header: DicomHeader, grid: Grid) -> list[Dataset]:
-    """Copies of the scan's tags, completed with what highdicom insists on."""
-    images = copy.deepcopy(list(header.instances))
-    shape, affine = placement(grid)
-    shared_uids = {
-        keyword: images[0].get(keyword) or uid.generate_uid()
-        for keyword in ("StudyInstanceUID", "SeriesInstanceUID", "FrameOfReferenceUID")
-    }
-    for image in images:
-        for keyword, value in shared_uids.items():
-            setattr(image, keyword, value)
-        image.Modality = image.get("Modality") or "OT"
-        image.SOPInstanceUID = image.get("SOPInstanceUID") or uid.generate_uid()
-        image.SOPClassUID = image.get("SOPClassUID") or uid.SecondaryCaptureImageStorage
-        for keyword in _MAY_BE_EMPTY:
-            image.setdefault(keyword, "")
-        if image.PatientSex not in ("M", "F", "O"):
-            image.PatientSex = ""
-        if affine is None:
-            image.pop("ImagePositionPatient", None)
-        elif frame_count(image) == 1 and "SharedFunctionalGroupsSequence" not in image:
-            distance = round(float(np.linalg.norm(affine[:3, 2])), 6)
-            image.SliceThickness = image.get("SliceThickness") or distance
-            if shape[2] > 1:
-                image.SpacingBetweenSlices = distance
-    return images

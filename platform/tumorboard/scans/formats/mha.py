@@ -1,4 +1,4 @@
-"""MetaImage, with its data in the same file."""
+"""MetaImage. `detached` joins a header to its data file first."""
 
 import mmap
 import re

@@ -11,7 +11,7 @@ from PIL.BmpImagePlugin import BmpImageFile
 from PIL.JpegImagePlugin import JpegImageFile
 from PIL.PngImagePlugin import PngImageFile
 
-from tumorboard.errors import ScanError
+from tumorboard.errors import LimitError, ScanError
 from tumorboard.scans import limits
 from tumorboard.scans.failures import CUT_OFF, silence
 from tumorboard.scans.formats import Decoded
@@ -31,7 +31,12 @@ _BMP_PIXELS_PER_BYTE = 128  # with run-length coding
 
 def read(path: Path, as_mask: bool) -> Decoded:
     with path.open("rb") as file:
-        image = _OPENERS[file.peek(2)[:2]](file)
+        try:
+            image = _OPENERS[file.peek(2)[:2]](file)
+        except Image.DecompressionBombError:  # Pillow's own limit, which is above ours
+            raise LimitError(
+                f"it is past the limit of {limits.MAX_SLICE_PIXELS:,} pixels. Downsample it."
+            ) from None
         limits.check_slices(image.height, image.width)
         limits.check_file(path)
         # The PNG class's own method would decode the pixels to look behind them.
