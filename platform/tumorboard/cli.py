@@ -46,6 +46,13 @@ def _parser() -> argparse.ArgumentParser:
     predict.add_argument("--all-members", action="store_true", help="skip no member")
     predict.add_argument("--explain", action="store_true", help="write Grad-CAM and uncertainty")
     predict.add_argument(
+        "--series",
+        action="append",
+        default=[],
+        metavar="SERIES=SEQUENCE",
+        help="say what a DICOM series holds, by its description or number: 'AX T1 POST=t1', 7=none",
+    )
+    predict.add_argument(
         "--pool",
         nargs="?",
         const=r"^(.*)/",

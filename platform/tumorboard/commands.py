@@ -13,7 +13,7 @@ from tumorboard.errors import TumorboardError
 
 Command = Callable[[Namespace], None]
 _FAILURES_SHOWN = 10
-_PARCELS_WORTH_SPREADING = 5
+_SHARDS_WORTH_SPREADING = 5
 
 
 def demo(arguments: Namespace) -> None:
@@ -47,12 +47,13 @@ def train(arguments: Namespace) -> None:
 
 def predict(arguments: Namespace) -> None:
     """Write a table of predictions, and masks, for files and folders."""
-    from tumorboard.batch.answers import OK
     from tumorboard.batch.output import TABLE_FILE
-    from tumorboard.batch.run import Answers, on_this_machine, predict_into
+    from tumorboard.batch.results import OK
+    from tumorboard.batch.run import ShardResults, on_this_machine, predict_into
     from tumorboard.bundles.store import open_bundle
     from tumorboard.inference.router import Wishes
     from tumorboard.reports.screen import Screen
+    from tumorboard.scans.acquisition import parse_overrides
     from tumorboard.storage import open_place
 
     try:
@@ -60,12 +61,12 @@ def predict(arguments: Namespace) -> None:
     except re.error as error:
         raise TumorboardError(f"--pool {arguments.pool}: not a pattern: {error}.") from error
 
-    def spread(bundle: Any, parcels: Any, wishes: Wishes) -> Answers:
-        if not os.environ.get("RAY_ADDRESS") or len(parcels) < _PARCELS_WORTH_SPREADING:
-            return on_this_machine(bundle, parcels, wishes)
+    def spread(bundle: Any, shards: Any, wishes: Wishes) -> ShardResults:
+        if not os.environ.get("RAY_ADDRESS") or len(shards) < _SHARDS_WORTH_SPREADING:
+            return on_this_machine(bundle, shards, wishes)
         from tumorboard.pipeline.batch_prediction import on_the_cluster
 
-        return on_the_cluster(bundle, parcels, wishes)
+        return on_the_cluster(bundle, shards, wishes)
 
     bundle, out, screen = (
         open_bundle(arguments.model),
@@ -73,9 +74,11 @@ def predict(arguments: Namespace) -> None:
         Screen(stderr=True),
     )
     wishes = Wishes(arguments.all_members, arguments.explain)
-    rows = predict_into(bundle, arguments.inputs, out, wishes, pool_by, screen, spread)
+    series = parse_overrides(arguments.series)
+    rows = predict_into(bundle, arguments.inputs, out, wishes, pool_by, screen, spread, series)
     causes = [row["status"] for row in rows if row["status"] != OK]
-    for cause in causes[:_FAILURES_SHOWN]:
+    no_seg = [f"{row['input']}: {why}" for row in rows if (why := row.get("dicom_seg_problem"))]
+    for cause in (causes + no_seg)[:_FAILURES_SHOWN]:
         screen.say(cause)
     if len(causes) == len(rows):
         raise TumorboardError(f"No scan in {', '.join(arguments.inputs[:4])} could be answered.")
@@ -110,7 +113,7 @@ def evaluate(arguments: Namespace) -> None:
 
 
 def serve(arguments: Namespace) -> None:
-    """Answer POST /v1/predict until stopped."""
+    """ScanResult POST /v1/predict until stopped."""
     import time
 
     from tumorboard.serving.server import serving

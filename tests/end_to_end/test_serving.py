@@ -102,7 +102,7 @@ def under_load(service):
 
 def test_it_has_the_replicas_of_its_form_and_listens_on_loopback_only(service):
     assert requests.get(f"{service.url}/healthz", timeout=30).status_code == 200
-    graph = {"board": 0, "preprocess": 2, "members-0": 1, "router": 1, "fusion": 1}
+    graph = {"single": 0, "preprocess": 2, "members-0": 1, "router": 1, "fusion": 1}
     for stage, copies in (graph if service.form == "graph" else {"": 1}).items():
         assert len(replicas(service, stage)) == copies
     assert_listening_on_loopback_only(service.family())
@@ -233,8 +233,8 @@ def test_promotions_under_load_fail_no_request_and_mix_no_versions(service, trai
 
 def test_a_replica_killed_under_load_gives_no_wrong_answer_and_comes_back(service, trained):
     if service.form == "single":
-        replicas(service, "board")[0].kill()
-        wait_for(lambda: replicas(service, "board") and is_healthy(service), 90)
+        replicas(service, "single")[0].kill()
+        wait_for(lambda: replicas(service, "single") and is_healthy(service), 90)
         return
     with under_load(service) as responses:
         for victim in replicas(service, "members-"):

@@ -111,13 +111,13 @@ def test_a_stopped_prediction_goes_on_and_redoes_only_what_has_changed(trained, 
     scans = shutil.copytree(trained.data / "images", tmp_path / "scans")
     bundle, asked = Bundle(trained.bundle), []
 
-    def stopping(bundle, parcels, wishes):
-        yield from islice(on_this_machine(bundle, parcels, wishes), 5)
+    def stopping(bundle, shards, wishes):
+        yield from islice(on_this_machine(bundle, shards, wishes), 5)
         raise KeyboardInterrupt
 
-    def counting(bundle, parcels, wishes):
-        asked.append(len(parcels))
-        return on_this_machine(bundle, parcels, wishes)
+    def counting(bundle, shards, wishes):
+        asked.append(len(shards))
+        return on_this_machine(bundle, shards, wishes)
 
     def predict(out, spread):
         place = Folder(tmp_path / out)

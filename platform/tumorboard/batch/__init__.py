@@ -1,1 +1,1 @@
-"""Predicting for many scans, in parcels that can be spread over workers and resumed."""
+"""Predicting for many scans, in shards that can be spread over workers and resumed."""

@@ -1,119 +1,101 @@
-"""`predictions.csv`, the files beside it, and the notes from which a stopped run goes on."""
+"""What a run keeps in `--out`: its files, the notes from which it resumes, and earlier results.
 
-import csv
-import io
+A file is named after its content, so no run can put another scan's mask where a row points.
+"""
+
+import hashlib
 import json
 import re
-from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from tumorboard.batch.answers import OK, Answer, Row, row_of
-from tumorboard.bundles.manifest import Manifest
-from tumorboard.datasets.table import as_spreadsheet_text
-from tumorboard.inference.fusion import pool
-from tumorboard.inference.prediction import Prediction
-from tumorboard.inference.router import Wishes
+from tumorboard.batch.results import Row, ScanResult
+from tumorboard.bundles.store import new_version
+from tumorboard.errors import StorageError, TumorboardError
 from tumorboard.scans import stem_of
+from tumorboard.scans.find import PREDICTED_FOLDER
 from tumorboard.storage import Place
+from tumorboard.workers import ordered_map
 
 TABLE_FILE = "predictions.csv"
 POOLED_FILE = "pooled.csv"
-_MASK_FOLDER = "predicted_masks"
+EARLIER_FOLDER = "earlier_predictions"
 _NOTES_FOLDER = ".unfinished"
+_LONGEST_STEM_BYTES = 60
+_COPIES_AT_ONCE = 8
 
 
 class Output:
-    def __init__(self, place: Place, manifest: Manifest, wishes: Wishes) -> None:
-        self._place, self._manifest, self._wishes = place, manifest, wishes
-        run = f"{manifest.version}-{wishes.all_members:d}{wishes.explain:d}"
-        self._notes = place / _NOTES_FOLDER / run
-        # Another run has written here since, and may have replaced this one's masks.
-        if set((place / _NOTES_FOLDER).folders()) - {run}:
-            (place / _NOTES_FOLDER).remove()
-        self._notes.write("started", b"")
-        self._taken: set[str] = set()
+    def __init__(self, place: Place, settings: str) -> None:
+        """`settings` is a digest of the model and of the options that change an answer."""
+        self._place, self._notes = place, place / _NOTES_FOLDER / settings
+        self._files: set[str] = set()
         self.rows: dict[str, list[Row]] = {}
-        """By parcel."""
+        """By shard."""
 
-    def resume(self, parcels: Iterable[str]) -> None:
-        """Takes up what an earlier run finished of these parcels, if its files are still there."""
-        if not (noted := self._notes.files().keys() & set(parcels)):
+    def resume(self, shards: Iterable[str]) -> None:
+        """Takes up what an earlier run finished of these shards, if its files are still there."""
+        self._notes.write("started", b"")  # so that an --out that cannot be written fails at once
+        if not (noted := self._notes.files().keys() & set(shards)):
             return
-        present = {f"{_MASK_FOLDER}/{name}" for name in (self._place / _MASK_FOLDER).files()}
+        present = self._present()
         for digest in noted:
             with suppress(ValueError):
                 note = json.loads(self._notes.read(digest) or b"")
-                if present >= set(note["files"]):
+                if all(present.get(name) == size for name, size in note["sizes"].items()):
                     self.rows[digest] = note["rows"]
-                    self._taken.update(note["stems"])
+                    self._files.update(note["sizes"])
 
-    def add(self, digest: str, answers: Sequence[Answer]) -> None:
-        rows, stems, files = [], [], []
-        for answer in answers:
-            row = dict(answer.row)
-            if answer.files:
-                stems.append((stem := self._free_stem(str(row["input"]))).casefold())
-                for column, (ending, content) in answer.files.items():
-                    row[column] = path = f"{_MASK_FOLDER}/{stem}{ending}"
-                    self._place.write(path, content, durable=False)
-                    files.append(path)
-            rows.append(row)
-        note = {"rows": rows, "stems": stems, "files": files}
-        self._notes.write(digest, json.dumps(note).encode(), durable=False)
+    def add(self, digest: str, results: Sequence[ScanResult]) -> None:
+        rows, sizes = [], {}
+        for result in results:
+            rows.append(row := dict(result.row))
+            for column, (ending, content) in result.files.items():
+                row[column] = name = _file_name(row["input"], ending, content)
+                self._place.write(name, content, durable=False)
+                sizes[name] = len(content)
+        self._notes.write(digest, json.dumps({"rows": rows, "sizes": sizes}).encode(), False)
         self.rows[digest] = rows
+        self._files.update(sizes)
 
-    def finish(self, rows: Sequence[Row], pool_by: re.Pattern[str] | None) -> None:
-        tasks = [panel.task for panel in self._manifest.panels]
-        columns = ["input", "status", "label", *(name for task in tasks for name in task.columns)]
-        columns += ["mask", "uncertainty", "needs_review", "review_reason", "repairs"]
-        if self._wishes.explain:
-            columns += ["uncertainty_map" if task.dense else "grad_cam_map" for task in tasks]
-        self._write_table(TABLE_FILE, list(dict.fromkeys(columns)), rows)
-        if pool_by:
-            classes = [column for column in columns if column.startswith("p_")]
-            pooled = self._pooled([row for row in rows if row["status"] == OK], classes, pool_by)
-            columns = ["input", "scans", "label", *classes, "needs_review"]
-            self._write_table(POOLED_FILE, columns, pooled)
-        (self._place / _NOTES_FOLDER).remove()
-
-    def _pooled(self, rows: list[Row], classes: list[str], pattern: re.Pattern[str]) -> list[Row]:
-        studies = defaultdict(list)
-        for row in rows:
-            match = pattern.search(name := str(row["input"]))
-            studies[match.group(match.lastindex or 0) if match else name].append(
-                Prediction(
-                    input=name,
-                    version=self._manifest.version,
-                    members={},
-                    probabilities={column[2:]: row[column] for column in classes},
-                    review_reasons=(row["review_reason"],) * row["needs_review"],
-                )
+    def finish(self, tables: Mapping[str, bytes]) -> Place | None:
+        """Writes the tables. Returns where the results that they replace now are, if anywhere."""
+        present = self._present().keys()
+        if missing := self._files - present:
+            raise TumorboardError(
+                f"{self._place}/{min(missing)} was removed during the run. Give the command again."
             )
-        return [
-            row_of(pool(self._manifest.panels, study, slices)) | {"scans": len(slices)}
-            for study, slices in studies.items()
-        ]
+        old = {name: text for name in (TABLE_FILE, POOLED_FILE) if (text := self._place.read(name))}
+        unused, earlier = present - self._files, None
+        if unused or any(tables.get(name) != text for name, text in old.items()):
+            cells = re.split(r"[,;\"\t\r\n]", old.get(TABLE_FILE, b"").decode(errors="replace"))
+            earlier = self._keep([*old, *unused | (present & set(cells))])
+        # In this order, a run that stops here leaves no table beside another run's files.
+        self._place.delete(old.keys() & {POOLED_FILE})
+        for name, text in tables.items():
+            self._place.write(name, text)
+        self._place.delete(unused)
+        with suppress(StorageError):
+            (self._place / _NOTES_FOLDER).remove()
+        return earlier
 
-    def _free_stem(self, name: str) -> str:
-        plain = stem = re.sub(r"[^\w.()+ -]", "_", stem_of(Path(name)))[:60].lstrip(".")
-        number = len(self._taken)
-        while stem.casefold() in self._taken:
-            stem, number = f"{plain}~{number}", number + 1
-        self._taken.add(stem.casefold())
-        return stem
+    def _present(self) -> dict[str, int]:
+        files = (self._place / PREDICTED_FOLDER).files()
+        return {f"{PREDICTED_FOLDER}/{name}": listed.size for name, listed in files.items()}
 
-    def _write_table(self, name: str, columns: list[str], rows: Iterable[Row]) -> None:
-        table = csv.writer(text := io.StringIO(newline=""))
-        table.writerow(map(as_spreadsheet_text, columns))
-        table.writerows([_cell(row.get(column)) for column in columns] for row in rows)
-        self._place.write(name, text.getvalue().encode(errors="backslashreplace"))
+    def _keep(self, names: Collection[str]) -> Place:
+        earlier = self._place / EARLIER_FOLDER / new_version()
+
+        def copy(name: str) -> None:
+            earlier.write(name, self._place.read(name) or b"", durable=False)
+
+        list(ordered_map(copy, names, _COPIES_AT_ONCE))
+        return earlier
 
 
-def _cell(value: object) -> object:
-    if isinstance(value, bool):
-        return str(value).lower()
-    if isinstance(value, float):
-        return round(value, 6)
-    return as_spreadsheet_text(value) if isinstance(value, str) else value
+def _file_name(scan: str, ending: str, content: bytes) -> str:
+    plain = re.sub(r"[^\w.()+ -]", "_", stem_of(Path(scan))).lstrip(".")
+    stem = plain.encode()[:_LONGEST_STEM_BYTES].decode(errors="ignore")
+    digest = hashlib.sha256(ascii(scan).encode() + content).hexdigest()[:12]
+    return f"{PREDICTED_FOLDER}/{stem}-{digest}{ending}"

@@ -1,31 +1,37 @@
 """One `predict` command, from its inputs to its table."""
 
+import os
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
+from pathlib import Path
 
-from tumorboard.batch.answers import Answer, Row, answer_parcel
-from tumorboard.batch.output import Output
-from tumorboard.batch.parcels import Parcel, make_parcels
+from tumorboard.batch.lock import only_writer
+from tumorboard.batch.output import POOLED_FILE, TABLE_FILE, Output
+from tumorboard.batch.results import Row, ScanResult, answer_shard
+from tumorboard.batch.shards import Shard, digest_of, make_shards
+from tumorboard.batch.tables import pooled_table, predictions_table, task_columns
 from tumorboard.bundles.bundle import Bundle
 from tumorboard.errors import TumorboardError
 from tumorboard.folders import scratch_folder
 from tumorboard.inference.predictor import Predictor
 from tumorboard.inference.router import Wishes
 from tumorboard.reports.screen import Screen
-from tumorboard.storage import Place
+from tumorboard.scans.acquisition import Overrides
+from tumorboard.scans.find import PREDICTED_FOLDER
+from tumorboard.storage import Folder, Place, is_s3, open_place
 from tumorboard.workers import ordered_map
 
-Answers = Iterator[tuple[str, list[Answer]]]
-Spread = Callable[[Bundle, Mapping[str, Parcel], Wishes], Answers]
-_PICTURES_IN_A_PARCEL = 16
+ShardResults = Iterator[tuple[str, list[ScanResult]]]
+Spread = Callable[[Bundle, Mapping[str, Shard], Wishes], ShardResults]
+_PICTURES_IN_A_SHARD = 16
 
 
-def on_this_machine(bundle: Bundle, parcels: Mapping[str, Parcel], wishes: Wishes) -> Answers:
+def on_this_machine(bundle: Bundle, shards: Mapping[str, Shard], wishes: Wishes) -> ShardResults:
     predictor = Predictor(bundle)
-    answer = partial(answer_parcel, predictor, wishes=wishes)
-    answers = ordered_map(lambda one: list(answer(one)), parcels.values(), predictor.scans_at_once)
-    return zip(parcels, answers, strict=True)
+    answer = partial(answer_shard, predictor, wishes=wishes)
+    results = ordered_map(lambda one: list(answer(one)), shards.values(), predictor.scans_at_once)
+    return zip(shards, results, strict=True)
 
 
 def predict_into(
@@ -36,24 +42,42 @@ def predict_into(
     pool_by: re.Pattern[str] | None,
     screen: Screen,
     spread: Spread = on_this_machine,
+    series: Overrides | None = None,
 ) -> list[Row]:
-    panels = bundle.manifest.panels
-    if pool_by and all(panel.task.dense for panel in panels):
+    manifest, series = bundle.manifest, series or {}
+    if pool_by and "label" not in task_columns(manifest):
         raise TumorboardError("--pool joins the classes of slices; this model gives no class.")
-    preprocessing = panels[0].preprocessing
-    size = _PICTURES_IN_A_PARCEL if preprocessing.dimensions == 2 else 1
-    output = Output(out, bundle.manifest, wishes)
-    with scratch_folder() as scratch:
-        made = make_parcels(inputs, scratch, preprocessing.channels.names, size)
-        parcels = {parcel.digest(): parcel for parcel in made}
-        output.resume(parcels)
+    _refuse_own_files(inputs, out)
+    preprocessing = manifest.panels[0].preprocessing
+    size = _PICTURES_IN_A_SHARD if preprocessing.dimensions == 2 else 1
+    with only_writer(out), scratch_folder() as scratch:
+        output = Output(out, digest_of(manifest.model_dump_json(), wishes, sorted(series.items())))
+        made = make_shards(inputs, scratch, preprocessing.channels.names, series, size)
+        shards = {shard.digest(): shard for shard in made}
+        output.resume(shards)
         if output.rows:
             screen.say(f"Kept {sum(map(len, output.rows.values()))} rows from an earlier run.")
-        if waiting := {key: parcel for key, parcel in parcels.items() if key not in output.rows}:
-            for digest, answers in screen.track(
+        if waiting := {key: shard for key, shard in shards.items() if key not in output.rows}:
+            for digest, results in screen.track(
                 spread(bundle, waiting, wishes), "predicting", len(waiting)
             ):
-                output.add(digest, answers)
-    rows = [row for digest in parcels for row in output.rows[digest]]
-    output.finish(rows, pool_by)
+                output.add(digest, results)
+        rows = [row for digest in shards for row in output.rows[digest]]
+        tables = {TABLE_FILE: predictions_table(manifest, rows, wishes.explain)}
+        if pool_by:
+            tables[POOLED_FILE] = pooled_table(manifest, rows, pool_by)
+        if earlier := output.finish(tables):
+            screen.say(f"The earlier results in {out} were moved to {earlier}.")
     return rows
+
+
+def _refuse_own_files(inputs: Sequence[str], out: Place) -> None:
+    def prefix(place: Place) -> str:
+        return f"{os.path.realpath(place.path) if isinstance(place, Folder) else place}/"
+
+    own = prefix(out / PREDICTED_FOLDER)
+    for one in inputs:
+        if prefix(open_place(one) if is_s3(one) else Folder(Path(one))).startswith(own):
+            raise TumorboardError(
+                f"{one}: this is among the masks and maps in {out}. Give the scans themselves."
+            )

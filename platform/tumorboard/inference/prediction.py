@@ -5,7 +5,9 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from tumorboard.scans import encode_mask
+from tumorboard.errors import TumorboardError
+from tumorboard.scans.failures import in_brief
+from tumorboard.scans.mask_files import EncodedMask, encoded_mask
 from tumorboard.scans.scan import Grid
 from tumorboard.tasks import Findings
 
@@ -52,12 +54,22 @@ class Prediction(Findings):
 
     def mask_files(self) -> dict[str, bytes]:
         """Content by suffix: PNG or NIfTI first, then DICOM SEG if the scan was DICOM."""
+        return self.encoded_mask().files
+
+    def encoded_mask(self) -> EncodedMask:
+        """Those files, and the reason if the SEG could not be made."""
         if self.mask is None or self.grid is None or self.mask_labels is None:
-            return {}
-        return encode_mask(self.mask, self.grid, self.mask_labels)
+            return EncodedMask({})
+        return encoded_mask(self.mask, self.grid, self.mask_labels)
 
 
 @dataclass(frozen=True)
 class Failure:
     input: str
     cause: str
+
+    @classmethod
+    def of(cls, name: str, error: Exception) -> "Failure":
+        if isinstance(error, TumorboardError):
+            return cls(name, f"{name}: {str(error).removeprefix(f'{name}: ')}")
+        return cls(name, f"{name}: it could not be answered. {in_brief(error)}")

@@ -15,6 +15,7 @@ from tumorboard.inference.prediction import Failure, Prediction
 from tumorboard.inference.preprocess import Prepared, Preprocess
 from tumorboard.inference.router import Router, Wishes
 from tumorboard.scans import Found, find_scans, read_scan
+from tumorboard.scans.acquisition import Overrides
 from tumorboard.scans.scan import Scan, ScanSource
 from tumorboard.workers import ordered_map, usable_cores
 
@@ -56,29 +57,42 @@ class Predictor:
         list(ordered_map(self.members.__getitem__, self._first_wave, usable_cores()))
 
     def predict(
-        self, scan: Inputs | Scan, *, all_members: bool = False, explain: bool = False
+        self,
+        scan: Inputs | Scan,
+        *,
+        all_members: bool = False,
+        explain: bool = False,
+        series: Overrides | None = None,
     ) -> Prediction:
-        """Answer for one scan: a file, a folder or zip that holds one, or its sequences' files."""
+        """Answer for one scan: a file, a folder or zip that holds one, or its sequences' files.
+
+        `series` gives DICOM series their sequences, as in `{"AX T1 POST": "t1", "7": "none"}`.
+        """
         if not isinstance(scan, Scan):
             paths = _paths(scan)
             with scratch_folder() as scratch:
-                found = find_scans(paths, scratch, sequences=self.preprocess.sequences)
+                found = find_scans(paths, scratch, self.preprocess.sequences, series)
                 scan = read_scan(only_scan(found, ", ".join(map(str, paths[:4]))))
         return self.fusion(self.consult([(self.preprocess(scan), Wishes(all_members, explain))])[0])
 
     def predict_many(
-        self, inputs: Inputs, *, all_members: bool = False, explain: bool = False
+        self,
+        inputs: Inputs,
+        *,
+        all_members: bool = False,
+        explain: bool = False,
+        series: Overrides | None = None,
     ) -> Iterator[Prediction | Failure]:
         """Answer for each scan in these files, folders and zips. A bad one stops no other."""
 
         def attempt(source: ScanSource) -> Prediction | Failure:
             try:
                 return self.predict(read_scan(source), all_members=all_members, explain=explain)
-            except ScanError as error:
-                return Failure(source.name, str(error))
+            except Exception as error:
+                return Failure.of(source.name, error)
 
         with scratch_folder() as scratch:
-            found = find_scans(_paths(inputs), scratch, sequences=self.preprocess.sequences)
+            found = find_scans(_paths(inputs), scratch, self.preprocess.sequences, series)
             yield from (Failure(name, cause) for name, cause in found.problems)
             yield from ordered_map(attempt, found.sources, self.scans_at_once)
 

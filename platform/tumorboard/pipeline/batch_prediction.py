@@ -1,4 +1,4 @@
-"""Spreading a prediction's parcels over the cluster with Ray Data."""
+"""Spreading a prediction's shards over the cluster with Ray Data."""
 
 import logging
 import pickle
@@ -10,9 +10,9 @@ from typing import Any
 import ray
 import ray.data
 
-from tumorboard.batch.answers import answer_parcel
-from tumorboard.batch.parcels import Parcel
-from tumorboard.batch.run import Answers
+from tumorboard.batch.results import answer_shard
+from tumorboard.batch.run import ShardResults
+from tumorboard.batch.shards import Shard
 from tumorboard.bundles.bundle import Bundle
 from tumorboard.bundles.manifest import MANIFEST_FILE
 from tumorboard.errors import TumorboardError
@@ -24,8 +24,8 @@ from tumorboard.pipeline.courier import Courier, courier_for
 from tumorboard.pipeline.nodes import cluster_hardware
 
 _CORES_FOR_A_VOLUME = 4
-# A worker takes seconds to start, so each should have at least this many parcels.
-_PARCELS_FOR_A_WORKER = 4
+# A worker takes seconds to start, so each should have at least this many shards.
+_SHARDS_FOR_A_WORKER = 4
 
 
 class _Answerer:
@@ -44,25 +44,25 @@ class _Answerer:
     def __call__(self, row: dict[str, Any]) -> dict[str, Any]:
         result: object
         try:
-            parcel = pickle.loads(row["parcel"])
-            result = list(answer_parcel(self._predictor, parcel, self._wishes, self._copy))
+            shard = pickle.loads(row["shard"])
+            result = list(answer_shard(self._predictor, shard, self._wishes, self._copy))
         except (TumorboardError, OSError) as error:
             result = str(error)
         return {"digest": row["digest"], "result": pickle.dumps(result)}
 
 
-def on_the_cluster(bundle: Bundle, parcels: Mapping[str, Parcel], wishes: Wishes) -> Answers:
+def on_the_cluster(bundle: Bundle, shards: Mapping[str, Shard], wishes: Wishes) -> ShardResults:
     names = [MANIFEST_FILE, *bundle.manifest.checksums]
     files = [bundle.folder / name for name in names]
-    files += [file for parcel in parcels.values() for file in parcel.files]
+    files += [file for shard in shards.values() for file in shard.files]
     with ray_session(), courier_for(files) as courier:
         hardware, cores = cluster_hardware(), 1
         if bundle.manifest.panels[0].preprocessing.dimensions == 3:
             cores = min(_CORES_FOR_A_VOLUME, hardware.smallest_node_cpus or 1)
-        most = max(1, min(hardware.cpus // cores, len(parcels) // _PARCELS_FOR_A_WORKER))
+        most = max(1, min(hardware.cpus // cores, len(shards) // _SHARDS_FOR_A_WORKER))
         logging.getLogger("ray.data").setLevel(logging.CRITICAL)
         ray.data.DataContext.get_current().enable_progress_bars = False
-        rows = [{"digest": key, "parcel": pickle.dumps(parcel)} for key, parcel in parcels.items()]
+        rows = [{"digest": key, "shard": pickle.dumps(shard)} for key, shard in shards.items()]
         answered = ray.data.from_items(rows, override_num_blocks=min(len(rows), 200 * most)).map(
             _Answerer,
             fn_constructor_args=(bundle.folder, names, courier, wishes, cores),

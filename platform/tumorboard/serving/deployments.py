@@ -12,14 +12,15 @@ from ray import serve
 from tumorboard.bundles.bundle import Bundle
 from tumorboard.bundles.manifest import Manifest
 from tumorboard.inference.fusion import Consultation, Fusion
+from tumorboard.inference.isolation import attempt_batch
 from tumorboard.inference.members import Member, Members, Opinion
 from tumorboard.inference.preprocess import Preprocess
 from tumorboard.inference.router import Referral, Router, Wishes
 from tumorboard.serving.engine import MAX_BATCH, conclude
-from tumorboard.serving.ledger import Ledger
+from tumorboard.serving.job_store import JobStore
 from tumorboard.serving.replica import Replica
-from tumorboard.serving.replies import Refusal, Reply, or_refusal
-from tumorboard.serving.uploads import Order, Received, receive
+from tumorboard.serving.replies import ErrorReply, Reply, error_reply, or_error
+from tumorboard.serving.uploads import Received, ScanRequest, receive
 from tumorboard.serving.versions import Model, Part, Versions
 
 
@@ -32,15 +33,15 @@ class Stage(Replica, Generic[Part]):
         await asyncio.to_thread(self._versions.load, version)
 
     async def _with(self, version: str, work: Callable[[Part], Any]) -> Any:
-        return await asyncio.to_thread(or_refusal, lambda: work(self._versions[version]))
+        return await asyncio.to_thread(or_error, lambda: work(self._versions[version]))
 
 
 class PreprocessStage(Stage[Preprocess]):
     def __init__(self, model: Model) -> None:
         super().__init__(model, Preprocess)
 
-    async def __call__(self, order: Order) -> list[Received | Refusal] | Refusal:
-        return await self._with(order.version, partial(receive, order))
+    async def __call__(self, request: ScanRequest) -> list[Received | ErrorReply] | ErrorReply:
+        return await self._with(request.version, partial(receive, request))
 
 
 class MemberStage(Stage[dict[str, Member]]):
@@ -55,26 +56,30 @@ class MemberStage(Stage[dict[str, Member]]):
 
         super().__init__(model, load)
 
-    # Bad files are refused before this stage, so none can fail the batch that it would have joined.
     # No waiting: a batch is whatever arrived while the one before was running.
     @serve.batch(max_batch_size=MAX_BATCH, batch_wait_timeout_s=0)
-    async def __call__(self, asked: list[tuple[str, str, np.ndarray]]) -> list[Opinion | Refusal]:
+    async def __call__(
+        self, asked: list[tuple[str, str, np.ndarray]]
+    ) -> list[Opinion | ErrorReply]:
         """Each is a version, a member and an image."""
         places: dict[tuple[str, str], list[int]] = {}
         for place, (version, name, _) in enumerate(asked):
             places.setdefault((version, name), []).append(place)
-        answers: dict[int, Opinion | Refusal] = {}
+        answers: dict[int, Opinion | ErrorReply] = {}
         for (version, name), own in places.items():
             images = [asked[place][2] for place in own]
             heard = await self._with(version, partial(_hear, name, images))
             answers |= zip(
-                own, [heard] * len(own) if isinstance(heard, Refusal) else heard, strict=True
+                own, [heard] * len(own) if isinstance(heard, ErrorReply) else heard, strict=True
             )
         return [answers[place] for place in range(len(asked))]
 
 
-def _hear(name: str, images: list[np.ndarray], members: dict[str, Member]) -> list[Opinion]:
-    return members[name](images)
+def _hear(
+    name: str, images: list[np.ndarray], members: dict[str, Member]
+) -> list[Opinion | ErrorReply]:
+    heard = attempt_batch(members[name], images)
+    return [error_reply(one) if isinstance(one, Exception) else one for one in heard]
 
 
 def networks_of(manifest: Manifest) -> list[str]:
@@ -91,7 +96,7 @@ class RouterStage(Stage[Router]):
         descriptors: Mapping[str, np.ndarray],
         opinions: Mapping[str, Opinion],
         wishes: Wishes,
-    ) -> dict[str, Referral] | Refusal:
+    ) -> dict[str, Referral] | ErrorReply:
         return await self._with(version, lambda router: router(descriptors, opinions, wishes))
 
 
@@ -101,9 +106,9 @@ class FusionStage(Stage[Fusion]):
 
     async def __call__(
         self, version: str, consultation: Consultation, grey: np.ndarray | None
-    ) -> Reply | Refusal:
+    ) -> Reply | ErrorReply:
         return await self._with(version, lambda fusion: conclude(fusion, consultation, grey))
 
 
-class LedgerStage(Replica, Ledger):
+class JobStoreStage(Replica, JobStore):
     pass

@@ -14,13 +14,14 @@ import numpy as np
 
 from tumorboard.bundles.bundle import Bundle
 from tumorboard.inference.fusion import Consultation, Fusion
+from tumorboard.inference.isolation import attempt_batch
 from tumorboard.inference.predictor import Predictor
-from tumorboard.serving.replies import Refusal, Reply, or_refusal, reply_for
-from tumorboard.serving.uploads import Order, Received, receive
+from tumorboard.serving.replies import ErrorReply, Reply, error_reply, or_error, reply_for
+from tumorboard.serving.uploads import Received, ScanRequest, receive
 from tumorboard.serving.versions import Model, Versions
 
 MAX_BATCH = 16
-Outcome = list[Reply | Refusal] | Refusal
+Outcome = list[Reply | ErrorReply] | ErrorReply
 OnProgress = Callable[[float], None]
 
 
@@ -31,11 +32,11 @@ class Engine(Protocol):
     async def check(self) -> None:
         """Raises if a stage is down."""
 
-    async def answer(self, order: Order, on_progress: OnProgress) -> Outcome: ...
+    async def answer(self, request: ScanRequest, on_progress: OnProgress) -> Outcome: ...
 
 
 class _Waiting(NamedTuple):
-    order: Order
+    request: ScanRequest
     on_progress: OnProgress
     outcome: Future[Outcome]
 
@@ -57,8 +58,8 @@ class LocalEngine:
     async def check(self) -> None:
         return
 
-    async def answer(self, order: Order, on_progress: OnProgress) -> Outcome:
-        self._queue.put(waiting := _Waiting(order, on_progress, Future()))
+    async def answer(self, request: ScanRequest, on_progress: OnProgress) -> Outcome:
+        self._queue.put(waiting := _Waiting(request, on_progress, Future()))
         return await asyncio.wrap_future(waiting.outcome)
 
     def _warm(self, bundle: Bundle) -> Predictor:
@@ -84,26 +85,26 @@ class LocalEngine:
     def _serve(self, batch: list[_Waiting]) -> None:
         groups: dict[object, list[_Waiting]] = {}
         for number, waiting in enumerate(batch):
-            # Together, large orders would only hold more in memory and delay the first of them.
-            alone = waiting.order.many or not self._pictures
-            groups.setdefault(number if alone else waiting.order.version, []).append(waiting)
+            # Together, large requests would only hold more in memory and delay the first of them.
+            alone = waiting.request.many or not self._pictures
+            groups.setdefault(number if alone else waiting.request.version, []).append(waiting)
         for group in groups.values():
-            outcomes = or_refusal(partial(self._answer, group))
+            outcomes = or_error(partial(self._answer, group))
             for number, waiting in enumerate(group):
-                outcome = outcomes if isinstance(outcomes, Refusal) else outcomes[number]
+                outcome = outcomes if isinstance(outcomes, ErrorReply) else outcomes[number]
                 waiting.outcome.set_result(outcome)
 
     def _answer(self, group: list[_Waiting]) -> list[Outcome]:
-        predictor = self._predictors[group[0].order.version]
-        received = [receive(waiting.order, predictor.preprocess) for waiting in group]
+        predictor = self._predictors[group[0].request.version]
+        received = [receive(waiting.request, predictor.preprocess) for waiting in group]
         scans = [
-            (one, waiting.order.wishes)
+            (one, waiting.request.wishes)
             for waiting, results in zip(group, received, strict=True)
-            if not isinstance(results, Refusal)
+            if not isinstance(results, ErrorReply)
             for one in results
             if isinstance(one, Received)
         ]
-        consultations: list[Consultation] = []
+        consultations: list[Consultation | Exception] = []
         networks = sum(len(panel.networks) for panel in predictor.panels)
         steps, done = 2 + networks * math.ceil(len(scans) / MAX_BATCH), 0
 
@@ -115,18 +116,20 @@ class LocalEngine:
         advance()
         for start in range(0, len(scans), MAX_BATCH):
             part = [(one.prepared, wishes) for one, wishes in scans[start : start + MAX_BATCH]]
-            consultations += predictor.consult(part, on_heard=advance)
+            consultations += attempt_batch(partial(predictor.consult, on_heard=advance), part)
         heard = iter(consultations)
 
-        def reply(one: Received | Refusal) -> Reply | Refusal:
-            if isinstance(one, Refusal):
+        def reply(one: Received | ErrorReply) -> Reply | ErrorReply:
+            if isinstance(one, ErrorReply):
                 return one
-            return conclude(predictor.fusion, next(heard), one.grey)
+            if isinstance(consultation := next(heard), Exception):
+                return error_reply(consultation, one.prepared.origin.name)
+            return conclude(predictor.fusion, consultation, one.grey)
 
-        return [one if isinstance(one, Refusal) else list(map(reply, one)) for one in received]
+        return [one if isinstance(one, ErrorReply) else list(map(reply, one)) for one in received]
 
 
 def conclude(
     fusion: Fusion, consultation: Consultation, grey: np.ndarray | None
-) -> Reply | Refusal:
-    return or_refusal(lambda: reply_for(fusion(consultation), grey), consultation.origin.name)
+) -> Reply | ErrorReply:
+    return or_error(lambda: reply_for(fusion(consultation), grey), consultation.origin.name)

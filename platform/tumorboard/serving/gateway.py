@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any, cast
 
@@ -18,12 +19,12 @@ from tumorboard.inference.fusion import Consultation
 from tumorboard.serving.access import key_for
 from tumorboard.serving.deployments import networks_of
 from tumorboard.serving.engine import MAX_BATCH, OnProgress, Outcome
-from tumorboard.serving.ledger import Ledger
+from tumorboard.serving.job_store import JobStore
 from tumorboard.serving.replica import Replica
-from tumorboard.serving.replies import Refusal, Reply
+from tumorboard.serving.replies import ErrorReply, Reply
 from tumorboard.serving.routes import build_app
 from tumorboard.serving.service import Service
-from tumorboard.serving.uploads import Order, Received
+from tumorboard.serving.uploads import Received, ScanRequest
 from tumorboard.serving.versions import Model
 
 _SECONDS_FOR_A_CHECK = 10
@@ -38,13 +39,13 @@ class Gateway(Replica):
         members: Sequence[DeploymentHandle],
         router: DeploymentHandle,
         fusion: DeploymentHandle,
-        ledger: DeploymentHandle,
+        job_store: DeploymentHandle,
     ) -> None:
         # Asked of Serve itself, because `serve deploy` and KubeRay choose the address.
         client = _get_global_client()
         key = key_for(client.http_config.host if client else None)
         engine = GraphEngine(model, preprocess, members, router, fusion)
-        service = Service(model, engine, cast(Ledger, _Remote(ledger)))
+        service = Service(model, engine, cast(JobStore, _Remote(job_store)))
         self._app = build_app(service, key)
         await service.start()
 
@@ -104,9 +105,9 @@ class GraphEngine:
         async with asyncio.timeout(_SECONDS_FOR_A_CHECK):
             await asyncio.gather(*(stage.ready.remote() for stage in self._stages))
 
-    async def answer(self, order: Order, on_progress: OnProgress) -> Outcome:
-        received = await _call(self._preprocess, order)
-        if isinstance(received, Refusal):
+    async def answer(self, request: ScanRequest, on_progress: OnProgress) -> Outcome:
+        received = await _call(self._preprocess, request)
+        if isinstance(received, ErrorReply):
             return received
         room, steps, done = asyncio.Semaphore(MAX_BATCH), 1 + 3 * len(received), 0
 
@@ -115,23 +116,25 @@ class GraphEngine:
             done += 1
             on_progress(done / steps)
 
-        async def one(scan: Received | Refusal) -> Reply | Refusal:
+        async def one(scan: Received | ErrorReply) -> Reply | ErrorReply:
+            if isinstance(scan, ErrorReply):
+                return scan
             async with room:
-                return (
-                    scan if isinstance(scan, Refusal) else await self._consult(order, scan, advance)
-                )
+                reply = await self._consult(request, scan, advance)
+            name = scan.prepared.origin.name
+            return replace(reply, input=name) if isinstance(reply, ErrorReply) else reply
 
         advance()
         return await asyncio.gather(*map(one, received))
 
     async def _consult(
-        self, order: Order, scan: Received, advance: Callable[[], None]
-    ) -> Reply | Refusal:
-        version, prepared = order.version, scan.prepared
+        self, request: ScanRequest, scan: Received, advance: Callable[[], None]
+    ) -> Reply | ErrorReply:
+        version, prepared = request.version, scan.prepared
         manifest = self._manifests[version]
         networks, opinions = networks_of(manifest), dict[str, Any]()
 
-        async def hear(images: Mapping[str, np.ndarray]) -> Refusal | None:
+        async def hear(images: Mapping[str, np.ndarray]) -> ErrorReply | None:
             calls = (
                 _call(
                     self._members[networks.index(name) % len(self._members)], (version, name, one)
@@ -140,22 +143,24 @@ class GraphEngine:
             )
             opinions.update(zip(images, await asyncio.gather(*calls), strict=True))
             advance()
-            return next((one for one in opinions.values() if isinstance(one, Refusal)), None)
+            return next((one for one in opinions.values() if isinstance(one, ErrorReply)), None)
 
         first = {n: prepared.images[p.task.name] for p in manifest.panels for n in p.first_wave}
-        if refusal := await hear(first):
-            return refusal
-        referrals = await _call(self._router, version, prepared.descriptors, opinions, order.wishes)
-        if isinstance(referrals, Refusal):
+        if error := await hear(first):
+            return error
+        referrals = await _call(
+            self._router, version, prepared.descriptors, opinions, request.wishes
+        )
+        if isinstance(referrals, ErrorReply):
             return referrals
         further = {
             name: referral.part_of(prepared.images[task])
             for task, referral in referrals.items()
             for name in referral.further
         }
-        if refusal := await hear(further):
-            return refusal
-        images = prepared.images if order.wishes.explain else None
+        if error := await hear(further):
+            return error
+        images = prepared.images if request.wishes.explain else None
         consultation = Consultation(prepared.origin, opinions, referrals, images)
         reply = await _call(self._fusion, version, consultation, scan.grey)
         advance()

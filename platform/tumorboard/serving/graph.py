@@ -8,7 +8,7 @@ from ray import serve
 from tumorboard.errors import TumorboardError, did_you_mean
 from tumorboard.serving.deployments import (
     FusionStage,
-    LedgerStage,
+    JobStoreStage,
     MemberStage,
     PreprocessStage,
     RouterStage,
@@ -70,5 +70,6 @@ def _compose(
         members,
         deployed(RouterStage, "router").bind(model),
         deployed(FusionStage, "fusion").bind(model),
-        deployed(LedgerStage, "ledger", ongoing=MAX_REQUESTS).bind(),
+        # Deployed config files know it by this name.
+        deployed(JobStoreStage, "ledger", ongoing=MAX_REQUESTS).bind(),
     )

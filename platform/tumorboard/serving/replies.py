@@ -22,7 +22,7 @@ log = logging.getLogger("ray.serve")
 
 
 @dataclass(frozen=True)
-class Refusal:
+class ErrorReply:
     """Returned between stages, not raised: Ray logs exceptions, and these name users' files."""
 
     status: int
@@ -30,19 +30,22 @@ class Refusal:
     input: str = ""
 
 
-def or_refusal(stage: Callable[[], Result], name: str = "") -> Result | Refusal:
+def or_error(stage: Callable[[], Result], name: str = "") -> Result | ErrorReply:
     try:
         return stage()
-    except ScanError as error:
-        return Refusal(413 if isinstance(error, LimitError) else 422, str(error), name)
-    except (TumorboardError, OSError, MemoryError) as error:
-        log.error("The model or the machine is not fit to answer: %s", type(error).__name__)
-        return Refusal(503, "The server cannot answer just now. Try again shortly.", name)
     except Exception as error:
-        # Where it happened, but not the message, which may quote a header.
-        where = "".join(traceback.format_tb(error.__traceback__))
-        log.error("%s in\n%s", type(error).__name__, where)
-        return Refusal(500, f"The server failed on this scan ({type(error).__name__}).", name)
+        return error_reply(error, name)
+
+
+def error_reply(error: Exception, name: str = "") -> ErrorReply:
+    if isinstance(error, ScanError):
+        return ErrorReply(413 if isinstance(error, LimitError) else 422, str(error), name)
+    if isinstance(error, TumorboardError | OSError | MemoryError):
+        log.error("The model or the machine is not fit to answer: %s", type(error).__name__)
+        return ErrorReply(503, "The server cannot answer just now. Try again shortly.", name)
+    # Where it happened, but not the message, which may quote a header.
+    log.error("%s in\n%s", type(error).__name__, "".join(traceback.format_tb(error.__traceback__)))
+    return ErrorReply(500, f"The server failed on this scan ({type(error).__name__}).", name)
 
 
 def reply_for(prediction: Prediction, grey: np.ndarray | None) -> Reply:
@@ -59,7 +62,10 @@ def reply_for(prediction: Prediction, grey: np.ndarray | None) -> Reply:
         "notes": prediction.notes,
         "repairs": prediction.repairs,
     }
-    if files := prediction.mask_files():
+    files, seg_problem = prediction.encoded_mask()
+    if seg_problem:
+        reply["dicom_seg_problem"] = seg_problem
+    if files:
         reply["mask"] = _encoded(*next(iter(files.items()))) | {"labels": prediction.mask_labels}
         reply["lesions"] = prediction.lesions
         if _DICOM_SEG in files:

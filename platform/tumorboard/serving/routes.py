@@ -17,9 +17,9 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from tumorboard.inference.router import Wishes
 from tumorboard.serving import limits, schemas
-from tumorboard.serving.intake import unavailable
-from tumorboard.serving.ledger import Served
+from tumorboard.serving.job_store import Served
 from tumorboard.serving.service import STAGE_DOWN, Service
+from tumorboard.serving.upload_parser import unavailable
 
 _PAGES = jinja2.Environment(loader=jinja2.PackageLoader(__package__, "pages"), autoescape=True)
 _OPEN = ("/", "/docs", "/openapi.json", "/healthz")
@@ -36,6 +36,10 @@ _MEANINGS = {
 }
 AllMembers = Annotated[bool, Query(description="Run every member, whatever the router would skip.")]
 Explain = Annotated[bool, Query(description="Add Grad-CAM, uncertainty maps and similar cases.")]
+Series = Annotated[
+    tuple[str, ...],
+    Query(description="What a DICOM series holds, by description or number: `7=t1ce`. May repeat."),
+]
 
 
 def key_digest(key: str) -> bytes:
@@ -68,37 +72,48 @@ def build_app(service: Service, key: bytes | None) -> ASGIApp:
 
     @app.post("/v1/predict", **_route(schemas.Answer, upload=True))
     async def predict(
-        request: Request, all_members: AllMembers = False, explain: Explain = False
+        request: Request,
+        all_members: AllMembers = False,
+        explain: Explain = False,
+        series: Series = (),
     ) -> Any:
         """Answer for one scan. Repeat `file` for its sequences or DICOM slices, or send a zip."""
-        return JSONResponse(await service.predict(request, Wishes(all_members, explain)))
+        return JSONResponse(await service.predict(request, Wishes(all_members, explain), series))
 
     @app.post("/v1/batch", **_route(schemas.Answers, upload=True))
     async def batch(
-        request: Request, all_members: AllMembers = False, explain: Explain = False
+        request: Request,
+        all_members: AllMembers = False,
+        explain: Explain = False,
+        series: Series = (),
     ) -> Any:
         """Answer for each scan among many files. A bad one stops no other."""
-        return JSONResponse(await service.predict_many(request, Wishes(all_members, explain)))
+        return JSONResponse(
+            await service.predict_many(request, Wishes(all_members, explain), series)
+        )
 
     @app.post("/v1/jobs", status_code=202, **_route(schemas.JobState, upload=True))
     async def submit(
-        request: Request, all_members: AllMembers = False, explain: Explain = False
+        request: Request,
+        all_members: AllMembers = False,
+        explain: Explain = False,
+        series: Series = (),
     ) -> Any:
         """Start a batch in the background, as suits volumes and DICOM studies."""
-        state = await service.submit(request, Wishes(all_members, explain))
+        state = await service.submit(request, Wishes(all_members, explain), series)
         return JSONResponse(state, 202, {"Location": f"/v1/jobs/{state['id']}"})
 
     @app.get("/v1/jobs/{name}", **_route(schemas.JobState, 404, 422))
     async def job(name: str) -> Any:
         """A job's progress, and its results once it is done."""
-        if (content := await service.ledger.job(name)) is None:
+        if (content := await service.job_store.job(name)) is None:
             raise HTTPException(404, _MEANINGS[404])
         return Response(content, media_type="application/json")
 
     @app.delete("/v1/jobs/{name}", status_code=204, **_route(None, 404, 422))
     async def delete_job(name: str) -> None:
         """Delete a job's results before they expire."""
-        if not await service.ledger.delete_job(name):
+        if not await service.job_store.delete_job(name):
             raise HTTPException(404, _MEANINGS[404])
 
     @app.get("/v1/model", **_route(schemas.ModelInformation))
@@ -110,7 +125,7 @@ def build_app(service: Service, key: bytes | None) -> ASGIApp:
     async def metrics() -> Any:
         """Prometheus metrics."""
         await service.send_events()
-        return Response(await service.ledger.metrics(), media_type=CONTENT_TYPE_LATEST)
+        return Response(await service.job_store.metrics(), media_type=CONTENT_TYPE_LATEST)
 
     @app.get("/healthz", response_model=schemas.Health, responses={503: {"model": schemas.Problem}})
     async def health() -> Any:
@@ -129,7 +144,7 @@ def build_app(service: Service, key: bytes | None) -> ASGIApp:
     app.openapi()["components"]["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
     for kind in (HTTPException, RequestValidationError, *STAGE_DOWN):
         app.add_exception_handler(kind, _problem)
-    return _Door(app, service, key)
+    return _AccessMiddleware(app, service, key)
 
 
 def _html(content: str, script: str = "") -> HTMLResponse:
@@ -151,7 +166,7 @@ async def _problem(request: Request, error: Exception) -> JSONResponse:
     return JSONResponse({"cause": cause}, error.status_code, error.headers)
 
 
-class _Door:
+class _AccessMiddleware:
     """Checks the key before any of the body is read, and times the request."""
 
     def __init__(self, app: ASGIApp, service: Service, key: bytes | None) -> None:

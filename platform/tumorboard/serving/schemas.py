@@ -44,6 +44,7 @@ class Answer(BaseModel):
     mask: Mask | None = None
     lesions: dict[str, dict[str, float | None]] | None = None
     dicom_seg: EncodedFile | None = None
+    dicom_seg_problem: str | None = Field(None, description="Why DICOM input got no `dicom_seg`.")
     explanation: Explanation | None = None
 
 

@@ -2,7 +2,7 @@
 
 import asyncio
 import secrets
-from collections.abc import Coroutine
+from collections.abc import Coroutine, Sequence
 from contextlib import ExitStack, suppress
 from typing import Any
 
@@ -14,11 +14,11 @@ from starlette.requests import Request
 from tumorboard.errors import StorageError
 from tumorboard.inference.router import Wishes
 from tumorboard.serving.engine import Engine, OnProgress
-from tumorboard.serving.intake import Intake, unavailable
-from tumorboard.serving.ledger import Ledger, Scanned, Served
+from tumorboard.serving.job_store import JobStore, Scanned, Served
 from tumorboard.serving.limits import MAX_RUNNING_JOBS
-from tumorboard.serving.replies import Refusal, Reply, information_on, log
-from tumorboard.serving.uploads import Order
+from tumorboard.serving.replies import ErrorReply, Reply, information_on, log
+from tumorboard.serving.upload_parser import UploadParser, unavailable
+from tumorboard.serving.uploads import ScanRequest
 from tumorboard.serving.versions import Model
 
 STAGE_DOWN = (RayError, RayServeException, TimeoutError)
@@ -28,9 +28,9 @@ _MOST_UNSENT_EVENTS = 100_000
 
 
 class Service:
-    def __init__(self, model: Model, engine: Engine, ledger: Ledger) -> None:
-        self._model, self._engine, self.ledger = model, engine, ledger
-        self._intake, self._running_jobs = Intake(), 0
+    def __init__(self, model: Model, engine: Engine, job_store: JobStore) -> None:
+        self._model, self._engine, self.job_store = model, engine, job_store
+        self._parser, self._running_jobs = UploadParser(), 0
         self._tasks: set[asyncio.Task[None]] = set()
         self._events: list[Scanned | Served] = []
         self._members_in_all: dict[str, int] = {}
@@ -51,32 +51,32 @@ class Service:
             raise unavailable("A stage of the model is not answering.") from None
         return {"status": "ok", "version": self.information["version"]}
 
-    async def predict(self, request: Request, wishes: Wishes) -> Reply:
-        with self._intake.admitted() as ticket:
-            files = await ticket.uploads(request)
-            (result,) = await self._answer(Order(self.version, files, wishes, many=False))
-        if isinstance(result, Refusal):
-            raise _as_error(result)
+    async def predict(self, http: Request, wishes: Wishes, series: Sequence[str]) -> Reply:
+        with self._parser.admitted() as admission:
+            files = await admission.uploads(http)
+            (result,) = await self._answer(ScanRequest(self.version, files, wishes, False, series))
+        if isinstance(result, ErrorReply):
+            raise _http_error(result)
         return result
 
-    async def predict_many(self, request: Request, wishes: Wishes) -> Reply:
-        with self._intake.admitted() as ticket:
-            files = await ticket.uploads(request)
-            return await self._answer_many(Order(self.version, files, wishes, many=True))
+    async def predict_many(self, http: Request, wishes: Wishes, series: Sequence[str]) -> Reply:
+        with self._parser.admitted() as admission:
+            files = await admission.uploads(http)
+            return await self._answer_many(ScanRequest(self.version, files, wishes, True, series))
 
-    async def submit(self, request: Request, wishes: Wishes) -> Reply:
+    async def submit(self, http: Request, wishes: Wishes, series: Sequence[str]) -> Reply:
         if self._running_jobs >= MAX_RUNNING_JOBS:
             raise unavailable(f"The server is busy with {MAX_RUNNING_JOBS} jobs.")
         with ExitStack() as held:
             self._running_jobs += 1
             held.callback(self._job_ended)
-            files = await held.enter_context(self._intake.admitted()).uploads(request)
+            files = await held.enter_context(self._parser.admitted()).uploads(http)
             # Whoever has the id has the result, so it cannot be guessed.
             state = {"id": secrets.token_urlsafe(24), "state": "running", "progress": 0.0}
-            if not await self.ledger.open_job(state):
+            if not await self.job_store.open_job(state):
                 raise unavailable("Too many results are waiting to be fetched.")
-            order = Order(self.version, files, wishes, many=True)
-            self._in_background(self._run_job(dict(state), order, held.pop_all()))
+            request = ScanRequest(self.version, files, wishes, True, series)
+            self._in_background(self._run_job(dict(state), request, held.pop_all()))
         return state
 
     def note(self, event: Scanned | Served) -> None:
@@ -85,43 +85,43 @@ class Service:
 
     async def send_events(self) -> None:
         events, self._events = self._events, []
-        await self.ledger.record(events)
+        await self.job_store.record(events)
 
     async def _answer(
-        self, order: Order, on_progress: OnProgress = lambda share: None
-    ) -> list[Reply | Refusal]:
+        self, request: ScanRequest, on_progress: OnProgress = lambda share: None
+    ) -> list[Reply | ErrorReply]:
         try:
-            outcome = await self._engine.answer(order, on_progress)
+            outcome = await self._engine.answer(request, on_progress)
         except STAGE_DOWN:
             raise unavailable("A stage of the model is not answering.") from None
-        if isinstance(outcome, Refusal):
-            raise _as_error(outcome)
+        if isinstance(outcome, ErrorReply):
+            raise _http_error(outcome)
         for reply in outcome:
-            if not isinstance(reply, Refusal):
-                self.note(Scanned.of(reply, self._members_in_all[order.version]))
+            if not isinstance(reply, ErrorReply):
+                self.note(Scanned.of(reply, self._members_in_all[request.version]))
         return outcome
 
     async def _answer_many(
-        self, order: Order, on_progress: OnProgress = lambda share: None
+        self, request: ScanRequest, on_progress: OnProgress = lambda share: None
     ) -> Reply:
         results = [
-            {"input": one.input, "cause": one.cause} if isinstance(one, Refusal) else one
-            for one in await self._answer(order, on_progress)
+            {"input": one.input, "cause": one.cause} if isinstance(one, ErrorReply) else one
+            for one in await self._answer(request, on_progress)
         ]
-        return {"version": order.version, "results": results}
+        return {"version": request.version, "results": results}
 
-    async def _run_job(self, state: Reply, order: Order, held: ExitStack) -> None:
+    async def _run_job(self, state: Reply, request: ScanRequest, held: ExitStack) -> None:
         with held, suppress(*STAGE_DOWN):
             work = asyncio.ensure_future(
-                self._answer_many(order, lambda share: state.update(progress=min(share, 0.99)))
+                self._answer_many(request, lambda share: state.update(progress=min(share, 0.99)))
             )
             while not (await asyncio.wait([work], timeout=0.25))[0]:
-                await self.ledger.update_job(dict(state))
+                await self.job_store.update_job(dict(state))
             try:
                 state |= work.result() | {"state": "done", "progress": 1.0}
             except HTTPException as error:
                 state |= {"state": "failed", "cause": error.detail}
-            await self.ledger.update_job(state)
+            await self.job_store.update_job(state)
 
     def _job_ended(self) -> None:
         self._running_jobs -= 1
@@ -165,6 +165,6 @@ class Service:
         task.add_done_callback(self._tasks.discard)
 
 
-def _as_error(refusal: Refusal) -> HTTPException:
-    headers = {"Retry-After": "1"} if refusal.status == 503 else None
-    return HTTPException(refusal.status, refusal.cause, headers)
+def _http_error(error: ErrorReply) -> HTTPException:
+    headers = {"Retry-After": "1"} if error.status == 503 else None
+    return HTTPException(error.status, error.cause, headers)

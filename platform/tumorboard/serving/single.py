@@ -15,18 +15,18 @@ from ray import serve
 
 from tumorboard.serving.access import key_for
 from tumorboard.serving.engine import LocalEngine
-from tumorboard.serving.ledger import Ledger
+from tumorboard.serving.job_store import JobStore
 from tumorboard.serving.replica import DEPLOYMENT, Replica
 from tumorboard.serving.routes import build_app
 from tumorboard.serving.service import Service
 from tumorboard.serving.versions import Model
 
 
-class Board(Replica):
+class SingleDeployment(Replica):
     def __init__(self, model: Model, address: tuple[str, int], cores: int) -> None:
         cv2.setNumThreads(0)  # each scan has a core already
         started: Future[None] = Future()
-        service = Service(model, LocalEngine(model, cores), Ledger())
+        service = Service(model, LocalEngine(model, cores), JobStore())
         self._thread = threading.Thread(
             target=lambda: uvloop.run(_listen(service, address, started)), daemon=True
         )
@@ -56,4 +56,6 @@ async def _listen(service: Service, address: tuple[str, int], started: Future[No
 
 
 def build_single(model: Model, address: tuple[str, int], cores: int) -> serve.Application:
-    return serve.deployment(Board, name="board", **DEPLOYMENT).bind(model, address, cores)
+    return serve.deployment(SingleDeployment, name="single", **DEPLOYMENT).bind(
+        model, address, cores
+    )

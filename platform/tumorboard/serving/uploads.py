@@ -7,22 +7,24 @@ from pathlib import Path, PureWindowsPath
 
 import numpy as np
 
-from tumorboard.errors import LimitError
+from tumorboard.errors import LimitError, ScanError
 from tumorboard.folders import scratch_folder
 from tumorboard.inference.predictor import only_scan
 from tumorboard.inference.preprocess import Prepared, Preprocess
 from tumorboard.inference.router import Wishes
 from tumorboard.reports.pictures import grey_of
 from tumorboard.scans import ScanSource, find_scans, read_scan
+from tumorboard.scans.acquisition import parse_overrides
+from tumorboard.scans.companions import data_file_of
 from tumorboard.serving.limits import MAX_PREPARED_BYTES, MAX_SCANS
-from tumorboard.serving.replies import Refusal, or_refusal
+from tumorboard.serving.replies import ErrorReply, or_error
 
 Upload = tuple[str, bytes]
 _LONGEST_NAME_BYTES = 200
 
 
 @dataclass(frozen=True)
-class Order:
+class ScanRequest:
     """One request. Every stage is told its version, so it never mixes two."""
 
     version: str
@@ -30,6 +32,8 @@ class Order:
     wishes: Wishes
     many: bool
     """Whether the files may hold more than one scan."""
+    series: Sequence[str] = ()
+    """Texts such as "AX T1 POST=t1"."""
 
 
 @dataclass(frozen=True)
@@ -38,7 +42,9 @@ class Received:
     grey: np.ndarray | None
 
 
-def receive(order: Order, preprocess: Preprocess) -> list[Received | Refusal] | Refusal:
+def receive(
+    request: ScanRequest, preprocess: Preprocess
+) -> list[Received | ErrorReply] | ErrorReply:
     """The files' own names are kept, because they say which sequence each one holds."""
     with scratch_folder() as scratch:
 
@@ -47,42 +53,49 @@ def receive(order: Order, preprocess: Preprocess) -> list[Received | Refusal] | 
 
         def one(source: ScanSource) -> Received:
             scan = read_scan(replace(source, name=as_sent(source.name)))
-            return Received(preprocess(scan), grey_of(scan) if order.wishes.explain else None)
+            return Received(preprocess(scan), grey_of(scan) if request.wishes.explain else None)
 
-        def every() -> list[Received | Refusal]:
-            found = find_scans(_saved(order.files, scratch), scratch, preprocess.sequences)
-            if not order.many:
-                return [one(only_scan(found, _plain_name(order.files[0][0])))]
+        def every() -> list[Received | ErrorReply]:
+            paths, overrides = _saved(request.files, scratch), parse_overrides(request.series)
+            found = find_scans(paths, scratch, preprocess.sequences, overrides)
+            if not request.many:
+                return [one(only_scan(found, _plain_name(request.files[0][0])))]
             if len(found.sources) > MAX_SCANS:
                 raise LimitError(f"A request may hold {MAX_SCANS} scans. Send them in parts.")
-            results: list[Received | Refusal] = [Refusal(422, why, n) for n, why in found.problems]
+            results: list[Received | ErrorReply] = [
+                ErrorReply(422, why, n) for n, why in found.problems
+            ]
             size = 0
             for source in found.sources:
                 if size > MAX_PREPARED_BYTES:
                     raise LimitError("The scans are too large for one request. Send them in parts.")
-                results.append(result := or_refusal(partial(one, source), source.name))
+                results.append(result := or_error(partial(one, source), source.name))
                 if isinstance(result, Received):
                     # Each member's answer is several times the size of what it saw.
                     size += 8 * sum(image.nbytes for image in result.prepared.images.values())
             return results
 
-        def tidied(result: Refusal) -> Refusal:
-            return Refusal(result.status, as_sent(result.cause), as_sent(result.input))
+        def tidied(result: ErrorReply) -> ErrorReply:
+            return ErrorReply(result.status, as_sent(result.cause), as_sent(result.input))
 
-        results = or_refusal(every)
-        if isinstance(results, Refusal):
+        results = or_error(every)
+        if isinstance(results, ErrorReply):
             return tidied(results)
-        return [tidied(one) if isinstance(one, Refusal) else one for one in results]
+        return [tidied(one) if isinstance(one, ErrorReply) else one for one in results]
 
 
 def _saved(files: Sequence[Upload], folder: Path) -> list[Path]:
     paths: dict[Path, None] = {}
+    repeated = set()
     for name, content in files:
         path = folder / _plain_name(name)
         while path in paths:
+            repeated.add(path)
             path = path.with_name(f"{len(paths)}-{_plain_name(path.name)}")
         path.write_bytes(content)
         paths[path] = None
+    for data in repeated.intersection(map(data_file_of, paths)):
+        raise ScanError(f"{data.name} was sent twice, so a header may mean either. Send a zip.")
     return list(paths)
 
 

@@ -70,7 +70,7 @@ function show(answer) {
   say("label", answer.label);
   say("review", answer.needs_review && `Needs review. ${answer.review_reasons.join(" ")}`);
   say("uncertainty", `Uncertainty ${answer.uncertainty.toFixed(2)}, on a scale from 0 to 1.`);
-  say("notes", [...answer.notes, ...answer.repairs].join(" "));
+  say("notes", [...answer.notes, ...answer.repairs, answer.dicom_seg_problem || ""].join(" ").trim());
   fill("probabilities", Object.entries(answer.probabilities || {}).sort((a, b) => b[1] - a[1]).map(shareRow));
   fill("members", Object.entries(answer.members).map(shareRow));
   fill("measurements", Object.entries(answer.lesions || {}).flatMap(([region, measures]) =>

@@ -34,7 +34,7 @@ class Served(NamedTuple):
     seconds: float
 
 
-class Ledger:
+class JobStore:
     def __init__(self, result_seconds: float = RESULT_SECONDS) -> None:
         self._result_seconds = result_seconds
         self._jobs: dict[str, tuple[float, bytes]] = {}

@@ -20,21 +20,21 @@ def unavailable(cause: str) -> HTTPException:
     return HTTPException(503, f"{cause} Try again shortly.", {"Retry-After": "1"})
 
 
-class Intake:
+class UploadParser:
     def __init__(self) -> None:
         self._requests = self._bytes = 0
 
     @contextmanager
-    def admitted(self) -> Iterator["Ticket"]:
+    def admitted(self) -> Iterator["Admission"]:
         if self._requests >= limits.MAX_REQUESTS:
             raise unavailable(f"The server is busy with {limits.MAX_REQUESTS} requests.")
         self._requests += 1
-        ticket = Ticket(self)
+        admission = Admission(self)
         try:
-            yield ticket
+            yield admission
         finally:
             self._requests -= 1
-            self._bytes -= ticket.size
+            self._bytes -= admission.size
 
     def hold(self, size: int) -> None:
         if self._bytes + size > limits.MAX_BYTES_IN_FLIGHT:
@@ -42,9 +42,9 @@ class Intake:
         self._bytes += size
 
 
-class Ticket:
-    def __init__(self, intake: Intake) -> None:
-        self._intake, self.size = intake, 0
+class Admission:
+    def __init__(self, parser: UploadParser) -> None:
+        self._parser, self.size = parser, 0
 
     async def uploads(self, request: Request) -> list[Upload]:
         """The files in the multipart field `file`. They never touch a shared temporary folder."""
@@ -59,7 +59,7 @@ class Ticket:
                     async for chunk in request.stream():
                         if self.size + len(chunk) > limits.MAX_UPLOAD_BYTES:
                             raise _too_large()
-                        self._intake.hold(len(chunk))
+                        self._parser.hold(len(chunk))
                         self.size += len(chunk)
                         parser.write(chunk)
                         now = asyncio.get_running_loop().time()
