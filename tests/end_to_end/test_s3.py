@@ -9,7 +9,7 @@ import pytest
 
 import tumorboard
 from support.s3 import client_for, s3_server
-from support.sandbox import copy_as, read_table
+from support.sandbox import PICTURES, RELEASED, copy_as, read_table
 from tumorboard.bundles.bundle import Bundle
 from tumorboard.bundles.store import open_store
 from tumorboard.datasets.phantoms import write_phantoms
@@ -33,24 +33,24 @@ def test_a_listing_goes_past_a_page_and_stops_at_the_prefix(s3):
     assert list(place.files()) == ["many-more/other"] and place.read("gone") is None
 
 
-def test_runs_that_publish_at_once_all_survive(s3, trained, tmp_path):
+def test_runs_that_publish_at_once_all_survive(s3, tmp_path):
     store, versions = open_store(s3), ["v1", "v2", "v3"]
-    bundles = [Bundle(copy_as(trained.bundle, version, tmp_path)) for version in versions]
+    bundles = [Bundle(copy_as(RELEASED, version, tmp_path)) for version in versions]
     with ThreadPoolExecutor(3) as pool:
         list(pool.map(store.publish, bundles))
     assert store.versions() == versions and store.current() in versions
     store.promote("v3")
     store.rollback()
-    scan = next((trained.data / "images").iterdir())
-    answer, expected = (tumorboard.load(one).predict(scan) for one in (s3, trained.store))
+    scan = PICTURES / "scans/ring.png"
+    answer, expected = (tumorboard.load(one).predict(scan) for one in (s3, RELEASED.parent))
     assert (answer.version, answer.probabilities) == ("v2", expected.probabilities)
     assert tumorboard.load(f"{s3}/v1").version == "v1"
 
 
-def test_a_bundle_damaged_in_the_bucket_is_not_promoted(s3, trained, tmp_path):
+def test_a_bundle_damaged_in_the_bucket_is_not_promoted(s3, tmp_path):
     store = open_store(s3)
-    store.publish(Bundle(copy_as(trained.bundle, "v1", tmp_path)))
-    next(copy_as(trained.bundle, "v2", tmp_path).glob("members/*/model.onnx")).write_bytes(b"cut")
+    store.publish(Bundle(copy_as(RELEASED, "v1", tmp_path)))
+    next(copy_as(RELEASED, "v2", tmp_path).glob("members/*/model.onnx")).write_bytes(b"cut")
     upload(tmp_path / "v2", f"{s3}/v2")
     with pytest.raises(TumorboardError, match=f"{s3}/v2: the bundle is damaged"):
         store.promote("v2")
@@ -84,12 +84,12 @@ def test_data_is_audited_as_on_disk_and_only_changes_are_downloaded_again(
         tumorboard.audit(f"{s3}/scans")
 
 
-def test_predict_reads_and_writes_a_prefix_and_gives_a_bad_file_its_row(s3, trained, sandbox):
+def test_predict_reads_and_writes_a_prefix_and_gives_a_bad_file_its_row(s3, sandbox):
     data = write_phantoms(sandbox.folder / "scans", patients=10, slices=2)
     upload(data / "images", f"{s3}/in")
     open_place(s3).write("in/cut.png", b"\x89PNG")
     settings = {name: value for name, value in os.environ.items() if name.startswith("AWS_")}
-    sandbox.run("predict", trained.store, f"{s3}/in", "--out", f"{s3}/out", **settings)
+    sandbox.run("predict", RELEASED.parent, f"{s3}/in", "--out", f"{s3}/out", **settings)
     out = open_place(f"{s3}/out")
     (sandbox.folder / "table.csv").write_bytes(out.read("predictions.csv"))
     bad, *good = read_table(sandbox.folder / "table.csv")
@@ -104,12 +104,12 @@ def test_a_bucket_that_is_not_there_is_refused_before_any_work(s3_servers, sandb
     assert "s3://no-such-bucket/store" in done.stderr and done.stdout == ""
 
 
-def test_s3_going_down_in_a_publication_leaves_the_old_version(trained, tmp_path, monkeypatch):
+def test_s3_going_down_in_a_publication_leaves_the_old_version(tmp_path, monkeypatch):
     with s3_server("moto", tmp_path) as (settings, _):
         for name, value in settings.items():
             monkeypatch.setenv(name, value)
         store, send = open_store("s3://tests/store"), Bucket.upload
-        store.publish(Bundle(copy_as(trained.bundle, "v1", tmp_path)))
+        store.publish(Bundle(copy_as(RELEASED, "v1", tmp_path)))
         with monkeypatch.context() as outage, socket.socket() as closed:
             closed.bind(("127.0.0.1", 0))
 
@@ -119,15 +119,15 @@ def test_s3_going_down_in_a_publication_leaves_the_old_version(trained, tmp_path
 
             outage.setattr(Bucket, "upload", send_and_go_down)
             with pytest.raises(StorageError, match="Could not connect"):
-                store.publish(Bundle(copy_as(trained.bundle, "v2", tmp_path)))
+                store.publish(Bundle(copy_as(RELEASED, "v2", tmp_path)))
         assert (store.versions(), store.current()) == (["v1"], "v1")
         store.bundle().verify()
 
 
-def test_a_disk_that_fills_in_a_publication_leaves_the_old_version(trained, tmp_path):
+def test_a_disk_that_fills_in_a_publication_leaves_the_old_version(tmp_path):
     store = open_store(tmp_path / "store")
-    store.publish(Bundle(copy_as(trained.bundle, "v1", tmp_path)))
-    copy_as(trained.bundle, "v2", tmp_path)
+    store.publish(Bundle(copy_as(RELEASED, "v1", tmp_path)))
+    copy_as(RELEASED, "v2", tmp_path)
     script = (
         "import resource, pathlib; from tumorboard.bundles.store import *;"
         "resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, 20_000));"

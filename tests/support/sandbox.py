@@ -21,6 +21,8 @@ from tumorboard.bundles.writer import seal
 
 BIN = Path(sys.executable).parent
 TINY = f"{Path(__file__).parent / 'tiny_models.py'}:tiny"
+PICTURES = Path(__file__).parents[1] / "released/format_1/pictures"
+(RELEASED,) = (PICTURES / "store").glob("2*")
 QUICK_SEARCH = {"islands": 2, "rounds": 2, "generations": 4}
 
 

@@ -3,14 +3,13 @@
 import json
 import os
 import shutil
-from pathlib import Path
 
 import pytest
 from botocore.httpsession import URLLib3Session
 
 import tumorboard
 from support.s3 import client_for
-from support.sandbox import copy_as, manifest_of
+from support.sandbox import RELEASED, copy_as, manifest_of
 from tumorboard.bundles.bundle import Bundle, seal_of
 from tumorboard.bundles.store import open_store
 from tumorboard.errors import StorageError, TumorboardError
@@ -19,7 +18,6 @@ from tumorboard.reports.screen import Screen
 from tumorboard.storage import Folder, open_place
 from tumorboard.storage.bucket import Bucket
 
-(RELEASED,) = (Path(__file__).parents[1] / "released/format_1/pictures/store").glob("2*")
 FAMILIAR = "knowledge/classify.familiar.safetensors"
 CONTRADICTING_EDITS = {
     "swapped classes": lambda m: m["panels"][0]["task"]["classes"].reverse(),

@@ -3,14 +3,13 @@
 import re
 import shutil
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 import pytest
 from PIL import Image
 
 import tumorboard
-from support.sandbox import copy_as, manifest_of, read_table, write_table
+from support.sandbox import PICTURES, RELEASED, copy_as, manifest_of, read_table, write_table
 from tumorboard.datasets.mask_scheme import BINARY
 from tumorboard.datasets.options import SplitOptions
 from tumorboard.datasets.phantoms import KINDS, write_phantoms
@@ -24,9 +23,6 @@ from tumorboard.tasks import Classification, Findings, Segmentation
 from tumorboard.tasks.classification_exhibits import confusion_table
 from tumorboard.tasks.intervals import baseline_of, interval
 from tumorboard.tasks.segmentation_exhibits import mask_exhibits
-
-PICTURES = Path(__file__).parents[1] / "released/format_1/pictures"
-(RELEASED,) = (PICTURES / "store").glob("2*")
 
 
 def evaluated(capsys, data, folder, **options):

@@ -108,6 +108,7 @@ def _on_common_cases(cards: Sequence[Scorecard]) -> list[Scorecard]:
 def examine(
     predictor: Predictor, audit: Audit, progress: Callable[[int, int], None]
 ) -> Examination:
+    audit.require_usable()
     tasks = [panel.task for panel in predictor.panels]
     cases = [one for one in audit.cases if any(task.has_truth(one.case) for task in tasks)]
     if not cases:

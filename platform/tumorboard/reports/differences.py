@@ -37,9 +37,10 @@ def differences(bundle: Bundle, task: str, validation: Cases, test: Cases) -> It
     familiarity = None
     if familiarity_file(task) in bundle.manifest.checksums:
         familiarity = Familiarity.load(bundle.file(familiarity_file(task)))
-    preprocess = Preprocess(bundle)
-    before, after, unfamiliar = [(scan.array.mean(),) for scan in _some_scans(validation)], [], []
-    for scan in _some_scans(test):
+    preprocess, most = Preprocess(bundle), _MOST_READ[len(test[0].shape)]
+    before = [(scan.array.mean(),) for scan in _some_scans(validation, most)]
+    after, unfamiliar = [], []
+    for scan in _some_scans(test, most):
         after.append((scan.array.mean(),))
         if familiarity:
             unfamiliar.append(familiarity.strangeness(preprocess(scan).descriptors[task]) > 1)
@@ -48,9 +49,8 @@ def differences(bundle: Bundle, task: str, validation: Cases, test: Cases) -> It
         yield f"{sum(unfamiliar)} of {len(unfamiliar)} test scans checked are unfamiliar"
 
 
-def _some_scans(cases: Cases) -> Iterator[Scan]:
-    count = min(len(cases), _MOST_READ[len(cases[0].shape)])
-    for place in np.linspace(0, len(cases) - 1, count).round().astype(int):
+def _some_scans(cases: Cases, most: int) -> Iterator[Scan]:
+    for place in np.linspace(0, len(cases) - 1, min(len(cases), most)).round().astype(int):
         with suppress(ScanError):  # a file that has gone since must not cost the run its bundle
             yield read_scan(cases[place].case.source)
 

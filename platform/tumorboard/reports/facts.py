@@ -96,7 +96,7 @@ def result_warnings(
             lines.append(
                 f"What differs, validation against test: {found}."
                 if found
-                else "The two parts are alike in class shares, sizes and intensity."
+                else "The two parts are alike in their labels, sizes and intensity."
             )
             lines.append(" ".join(_split_facts(audit, split, validation, card.cases)))
         if lines:
