@@ -2,7 +2,6 @@
 
 import re
 from dataclasses import replace
-from pathlib import Path
 
 from tumorboard.datasets.case import Case
 from tumorboard.datasets.layouts.collected import Collected
@@ -36,8 +35,8 @@ def recognise(tree: Tree) -> bool:
 def collect(tree: Tree) -> Collected:
     collected = Collected()
     volumes = [file for file in tree.scans if suffix_of(file) in VOLUME_SUFFIXES]
-    images = [file for file in volumes if not _is_mask(file)]
-    for entry, mask in pair_masks(tree, images, filter(_is_mask, volumes), collected, _key):
+    images = [file for file in volumes if not is_mask_name(file)]
+    for entry, mask in pair_masks(tree, images, filter(is_mask_name, volumes), collected, _key):
         if mask is None:
             complain_of_missing_mask(entry, collected)
             continue
@@ -48,10 +47,6 @@ def collect(tree: Tree) -> Collected:
         )
     collected.cases = _without_release_classes(collected.cases)
     return collected
-
-
-def _is_mask(file: Path) -> bool:
-    return is_mask_name(file) or bool(_TARGET_VOLUME.search(stem_of(file)))
 
 
 def _key(folders: tuple[str, ...], stem: str) -> Key:
