@@ -3,7 +3,7 @@ from collections import Counter
 from dataclasses import replace
 
 import pytest
-from hypothesis import HealthCheck, given, settings
+from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
 
 from datasets.dataset_files import add_scans, anatomy, audit, save
@@ -125,6 +125,7 @@ AUDIT_ROWS = st.lists(
 
 @QUICK
 @given(AUDIT_ROWS)
+@example([("1", 0, "a", None), ("2", 0, "b", "train"), ("3", 4, "b", "test"), ("4", 4, "b", None)])
 def test_a_saved_split_reads_back(tmp_path_factory, rows):
     path = tmp_path_factory.getbasetemp() / "split.csv"
     found = audit_of(rows)

@@ -69,23 +69,13 @@ def split_cases(audit: Audit, options: SplitOptions, seed: int) -> Split:
         )
         validation = [c for c in validation if c.group not in trained]
         train = _in_audit_order(audit, train + moved)
-    seen = trained | _groups(validation)
-    leaked = [replace(c, leaked=True) for c in test if c.group in seen]
-    if leaked:
-        notes.append(
-            f"{len(leaked)} of {len(test)} supplied test case(s) {related} "
-            "training or validation cases, and do not count toward the test score."
-        )
 
     wanted: dict[SplitPart, float] = {"validation": options.validation}
     if options.file is None:
         wanted["test"] = options.test
     given = {"validation": validation, "test": test}
     shares = {part: share for part, share in wanted.items() if share and not given[part]}
-    test = [replace(c, leaked=False) for c in test if c.group not in seen]
-
     part_of_group: dict[int, SplitPart] = {}
-    unit = "patient" if audit.by_patient else "group of near-identical scans"
     if shares and len(trained) < _FEWEST_GROUPS:
         notes.append(
             f"The training cases are of only {len(trained)} distinct "
@@ -94,29 +84,54 @@ def split_cases(audit: Audit, options: SplitOptions, seed: int) -> Split:
         )
     elif shares:
         part_of_group = hold_out(train, shares, seed)
-    # A split may come with the outlined pictures alone, and so hold no healthy one.
-    unassigned = _labels(train) - _labels([c for c in audit.cases if c.case.part])
-    lacking = {part: share for part, share in wanted.items() if share and given[part]}
-    # If it names only what is held out, the rest is meant for training.
-    if options.file is None and "train" in audit.part_counts and unassigned and lacking:
-        # Supplied training cases stay so, unless copies have undone most of the supplied split.
-        undone = len(moved) + len(leaked) > len(validation) + len(test)
-        fixed = set() if undone else _groups([c for c in train if c.case.part])
-        pool = [c for c in train if c.group not in fixed and c.group not in part_of_group]
-        part_of_group |= hold_out(pool, lacking, seed)
-        notes.append(
-            f"The supplied split leaves out the class '{min(unassigned)}', so more "
-            f"{' and '.join(lacking)} cases were drawn from "
-            f"{'all training cases' if undone else 'the cases that it leaves out'}."
-        )
+    if options.file is None:
+        supplied_parts = {part: share for part, share in wanted.items() if share and given[part]}
+        left = [c for c in train if c.group not in part_of_group]
+        part_of_group |= _extend_to_all_classes(audit, left, supplied_parts, seed, notes)
+    drawn_test = [c for c in train if part_of_group.get(c.group) == "test"]
     validation += [c for c in train if part_of_group.get(c.group) == "validation"]
-    test += [c for c in train if part_of_group.get(c.group) == "test"]
-    validation, test = _in_audit_order(audit, validation), _in_audit_order(audit, test)
     train = [c for c in train if c.group not in part_of_group]
 
+    seen = _groups(train + validation)
+    leaked = [replace(c, leaked=True) for c in test if c.group in seen]
+    if leaked:
+        notes.append(
+            f"{len(leaked)} of {len(test)} supplied test case(s) {related} "
+            "training or validation cases, and do not count toward the test score."
+        )
+    test = [replace(c, leaked=False) for c in test if c.group not in seen] + drawn_test
+    validation, test = _in_audit_order(audit, validation), _in_audit_order(audit, test)
+
+    unit = "patient" if audit.by_patient else "group of near-identical scans"
     split = _respelled(Split(train, validation, test, leaked, notes))
     notes += _class_notes(split, unit)
     return split
+
+
+def _extend_to_all_classes(
+    audit: Audit,
+    train: list[AuditedCase],
+    shares: dict[SplitPart, float],
+    seed: int,
+    notes: list[str],
+) -> dict[int, SplitPart]:
+    """More groups to hold out, where a split is of the outlined pictures and has no healthy one."""
+    assigned = [c for c in audit.cases if c.case.part]
+    # Test labels have no say in what is learned from.
+    missing = _labels(train) - _labels([c for c in assigned if c.case.part != "test"])
+    # If a split names only what is held out, the rest is meant for training.
+    if not (shares and missing and "train" in audit.part_counts):
+        return {}
+    # Supplied training cases stay so, unless copies have undone most of the supplied split.
+    held, trained = [c for c in assigned if c.case.part != "train"], _groups(train)
+    undone = 2 * sum(c.group in trained for c in held) > len(held)
+    fixed = set() if undone else _groups(assigned)
+    notes.append(
+        f"The supplied split leaves out the class '{min(missing)}', so more "
+        f"{' and '.join(shares)} cases were drawn from "
+        f"{'all training cases' if undone else 'the cases that it leaves out'}."
+    )
+    return hold_out([c for c in train if c.group not in fixed], shares, seed)
 
 
 def _groups(cases: list[AuditedCase]) -> set[int]:
