@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from scans.scan_files import BRIGHT, phantom, write_dicom_series, write_enhanced_dicom
 from tumorboard.errors import ScanError
-from tumorboard.scans import SEQUENCES, find_scans, group_dicom_series, read_scan
+from tumorboard.scans import SEQUENCES, Channels, find_scans, group_dicom_series, read_scan
 from tumorboard.scans.acquisition import Acquisition, parse_overrides, sequence_of
 
 WORDS = {
@@ -17,8 +17,9 @@ WORDS = {
     "t1_mprage_sag_KM|T1 w/o FS with contrast|POST-OP T1 POST|3D BRAVO postcontrast|T1Gd",
     "t2": "eT2W_TSE|t2_tse|AX T2 POST|Ax T2 PROPELLER|t2_spc_sag_p2_iso|T2 FS",
     "flair": "t2_tirm_tra_dark-fluid|AX T2 FLAIR +C|t2_spc_da-fl_sag|3D_FLAIR",
-    None: "t2_swi_tra_p2|t2_fl2d_tra_hemo|Ax T2 GRE|T2_FFE|T2*|AX T2* GRE|T2 star|T1 POST SUB|"
-    "T1 map|T2 STIR|DWI|T12 spine|",
+    "other": "t2_swi_tra_p2|t2_fl2d_tra_hemo|Ax T2 GRE|T2_FFE|T2*|AX T2* GRE|T2 star|T1 POST SUB|"
+    "T1 map|T2 STIR|DWI",
+    None: "T12 spine|",
 }
 
 
@@ -31,7 +32,7 @@ def test_descriptions(description, expected):
 
 @given(st.text())
 def test_any_description_gives_a_sequence_or_none(description):
-    assert sequence_of(description, Acquisition()) in (*SEQUENCES, None)
+    assert sequence_of(description, Acquisition()) in (*SEQUENCES, "other", None)
 
 
 def timing(technique, echo, repetition, inversion=None):
@@ -42,10 +43,10 @@ def timing(technique, echo, repetition, inversion=None):
 @pytest.mark.parametrize(
     ("description", "tags", "expected"),
     [
-        ("AX T2", timing("GR", 20, 640), None),
+        ("AX T2", timing("GR", 20, 640), "other"),
         ("AX T2", timing("SE IR", 120, 9000, 2500), "flair"),
-        ("AX PD/T2", timing("SE", 12, 3000), None),
-        ("AX T2", {"ImageType": ["ORIGINAL", "PRIMARY", "DIFFUSION"]}, None),
+        ("AX PD/T2", timing("SE", 12, 3000), "other"),
+        ("AX T2", {"ImageType": ["ORIGINAL", "PRIMARY", "DIFFUSION"]}, "other"),
         ("AX FLAIR", timing("SE IR", 20, 2000, 860), "t1"),
         ("AX FLAIR", timing("SE", 120, 9000), "flair"),
         ("T1 FLAIR", timing("SE", 20, 2000), "t1"),
@@ -104,6 +105,13 @@ def test_a_studys_series_are_bound_as_the_user_says_or_else_as_they_do(study, ov
     (scan,) = (read_scan(one) for one in found.sources if len(one.parts) > 1)
     bound = dict(zip(scan.channels, scan.array[:, 0, 0, 0] - BRIGHT, strict=True))
     assert bound == dict(zip(SEQUENCES, numbers, strict=True))
+
+
+def test_a_model_of_t2_alone_refuses_the_swi_beside_it(study):
+    swi, t2 = map(read_scan, find_scans([study], study, ["t2"]).sources[2:4])
+    assert Channels(names=("t2",)).bind(t2)[0, 0, 0, 0] == BRIGHT + 4
+    with pytest.raises(ScanError, match="lacks t2"):
+        Channels(names=("t2",)).bind(swi)
 
 
 @pytest.mark.parametrize(

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Self
 
 from tumorboard.errors import ScanError
-from tumorboard.scans.sequences import SEQUENCES, sequence_name
-from tumorboard.scans.series_descriptions import OTHER, contrast_in, weighting_in
+from tumorboard.scans.sequences import OTHER, SEQUENCES, sequence_name
+from tumorboard.scans.series_descriptions import contrast_in, weighting_in
 
 if TYPE_CHECKING:
     from pydicom import Dataset
@@ -109,7 +109,7 @@ def sequence_of(description: str, acquisition: Acquisition) -> str | None:
     if said == OTHER or not measured or (said, measured) in (("flair", "t2"), ("t1", "pd")):
         measured = said
     if measured != "t1":
-        return measured if measured in SEQUENCES else None
+        return OTHER if measured == "pd" else measured
     # Scanners may write the agent into every series of a study, so here the words come first.
     enhanced = contrast_in(description)
     return "t1ce" if (acquisition.contrast_given if enhanced is None else enhanced) else "t1"
@@ -122,7 +122,7 @@ def parse_overrides(texts: Iterable[str]) -> dict[str, str]:
     return overrides
 
 
-def checked_overrides(overrides: Overrides) -> dict[str, str | None]:
+def checked_overrides(overrides: Overrides) -> dict[str, str]:
     """With the series in lower case, and the sequences by their usual names."""
     checked = {}
     for series, name in overrides.items():
@@ -132,5 +132,5 @@ def checked_overrides(overrides: Overrides) -> dict[str, str | None]:
                 f"'{series}={name}' does not give a series its sequence. Write a series' "
                 f"description or number, then '=', then {', '.join(SEQUENCES)} or none."
             )
-        checked[key] = sequence
+        checked[key] = sequence or OTHER
     return checked

@@ -8,7 +8,7 @@ import numpy as np
 
 from tumorboard.errors import ScanError
 from tumorboard.scans.scan import Scan
-from tumorboard.scans.sequences import COLOUR, GREY, SEQUENCES, NumberedChannels, numbered
+from tumorboard.scans.sequences import COLOUR, GREY, OTHER, SEQUENCES, NumberedChannels, numbered
 from tumorboard.schema import Record
 
 # Sets of grey pictures hold a few tinted or annotated ones, whose colour is only a shortcut.
@@ -67,7 +67,7 @@ class Channels(Record):
         if count == 1 and channels == COLOUR:
             return None
         if len(channels) == 1 and (count == 1 or self.names == COLOUR):
-            if not (self.names[0] in SEQUENCES and channels[0] in SEQUENCES):
+            if not (self.names[0] in SEQUENCES and channels[0] in (*SEQUENCES, OTHER)):
                 return [0] * count
         elif self.positional and channels == numbered(count):
             return list(range(count))

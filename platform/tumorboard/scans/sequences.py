@@ -12,6 +12,8 @@ _ALIASES = {
     "flair": "flair t2f t2flair t2wflair",
 }
 SEQUENCES = tuple(_ALIASES)
+OTHER = "other"
+"""A kind of image that is known to be none of those, such as SWI or a subtraction."""
 _BY_ALIAS = {alias: name for name, aliases in _ALIASES.items() for alias in aliases.split()}
 
 

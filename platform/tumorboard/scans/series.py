@@ -52,7 +52,7 @@ class DicomSeries:
     number: str = ""
     modality: str = ""
     sequence: str | None = None
-    """The MR sequence, where the tags, the description or the user make it plain."""
+    """The MR sequence or `OTHER`, where the tags, the description or the user make it plain."""
     is_localiser: bool = False
     named_by: NamedBy = NamedBy.TAGS
 

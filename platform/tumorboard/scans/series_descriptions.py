@@ -2,10 +2,8 @@
 
 import re
 
-from tumorboard.scans.sequences import sequence_name
+from tumorboard.scans.sequences import OTHER, sequence_name
 
-OTHER = "other"
-"""A kind of image that is none of the four sequences, such as SWI or a subtraction."""
 _LONGEST = 256  # four times what the standard allows
 
 
