@@ -85,6 +85,13 @@ def test_a_swap_is_one_fault_that_names_both(head, one, other):
     assert_called_swapped(faults({one: head[other], other: head[one]}, (2, 2, 2)), one, other)
 
 
+def test_fat_that_is_suppressed_on_t1c_is_no_enhancement_on_t1(head):
+    fat = ndimage.binary_dilation(head["t1"] > 800)
+    images = head | {"t1ce": np.where(fat, 0.25, 1) * head["t1ce"]}
+    assert faults(images, (2, 2, 2)) == ()
+    assert_called_swapped(faults(swapped(images, "t1", "t1ce"), (2, 2, 2)), "t1", "t1ce")
+
+
 def test_every_wrong_order_is_found():
     images, _ = draw_study(3)
     passed = [

@@ -13,7 +13,7 @@ _MIN_BRAIN_SHARE = 0.04
 _OUTLINE_SAMPLES, _BRAIN_SAMPLES = 30, 48
 # As shares of the greatest depth: scalp and skull lie nearer to the surface of a head, and
 # dura and marrow nearer to that of the tissue taken for its brain.
-_SCALP_DEPTH, _RIM_DEPTH = 0.25, 0.15
+_SCALP_DEPTH, _RIM_DEPTH, _CORE_DEPTH = 0.25, 0.15, 0.4
 
 _Ends = Sequence[tuple[int, int]]
 
@@ -102,7 +102,11 @@ def _brain(signal: np.ndarray, sides: np.ndarray) -> np.ndarray:
     soft = (relative > 0.55) & (relative < 1.6)
     share = ndimage.gaussian_filter(soft.astype(np.float32), 0.04 * np.median(sides) / step)
     mass = _solid((depth > _RIM_DEPTH) & (share > 0.85 * np.percentile(share[deep], 75)))
-    return deep & (_depth(mass, step) > _RIM_DEPTH)
+    depth = _depth(mass, step)
+    # Thin strands of the mass reach into the neck, whose fat is dark on many a T1c and so would
+    # pass for enhancement on the T1. They lie far from the core.
+    core = _solid(depth > _CORE_DEPTH)
+    return deep & (depth > _RIM_DEPTH) & ndimage.binary_dilation(core, iterations=3)
 
 
 def _depth(mask: np.ndarray, step: np.ndarray) -> np.ndarray:

@@ -17,7 +17,8 @@ from tumorboard.scans.tissue_contrast import Contrast, enhancement, likeness, me
 _RESCALED_CORRELATION = 0.9999
 _COPY_LIKENESS = 0.992
 # By how much two images must differ, the wrong way round, to be called swapped.
-_FLUID_GAP, _WHITE_MATTER_GAP, _ENHANCEMENT_RATIO = 0.4, 0.1, 1.3
+_FLUID_GAP, _ENHANCEMENT_RATIO = 0.4, 1.3
+_WHITE_MATTER_GAPS = {"t2": 0.25, "flair": 0.1}
 _MIN_ENHANCEMENT = 1.0
 # What one image must reach on its own. Enhancing vessels brighten the cortex of a true T1c.
 _BRIGHT_FLUID, _DARK_FLUID = 0.45, -0.3
@@ -80,10 +81,13 @@ def _swaps(contrasts: dict[str, Contrast]) -> Iterator[tuple[tuple[str, ...], st
         brightest = max(contrasts, key=lambda name: contrasts[name].fluid)
         if t2.fluid < 0 and contrasts[brightest].fluid > max(t2.fluid + _FLUID_GAP, 0):
             yield swap("t2", brightest, "fluid is brighter")
-    if (flair := contrasts.get("flair")) and (t1s := sorted(contrasts.keys() & {"t1", "t1ce"})):
+    if t1s := sorted(contrasts.keys() & {"t1", "t1ce"}):
         darkest = min(t1s, key=lambda name: contrasts[name].white_matter)
-        if flair.white_matter > contrasts[darkest].white_matter + _WHITE_MATTER_GAP:
-            yield swap(darkest, "flair", "white matter is brighter")
+        for name, gap in _WHITE_MATTER_GAPS.items():
+            if name in contrasts and (
+                contrasts[name].white_matter > contrasts[darkest].white_matter + gap
+            ):
+                yield swap(darkest, name, "white matter is brighter")
     if (t1 := contrasts.get("t1")) and (t1ce := contrasts.get("t1ce")):
         least = max(_ENHANCEMENT_RATIO * enhancement(t1ce, t1), _MIN_ENHANCEMENT)
         if enhancement(t1, t1ce) > least:
