@@ -12,24 +12,24 @@ import sys
 import time
 from dataclasses import replace
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import torch
 from PIL import Image
 
 import tumorboard
-from tumorboard.bundles.store import open_store
 from tumorboard.datasets.audit import audit_data
 from tumorboard.datasets.splits import Split
-from tumorboard.folders import scratch_folder
 from tumorboard.job import load_job
-from tumorboard.pipeline.train import Run
+from tumorboard.pipeline import train
+from tumorboard.pipeline.run import open_run
+from tumorboard.pipeline.stages.audit import AuditedData
 from tumorboard.preprocess.intensity import normalise_mr
 from tumorboard.preprocess.resample import resize
 from tumorboard.reports.screen import Screen
 from tumorboard.scans import read_scan
 from tumorboard.training.augment import diffuse
-from tumorboard.training.workspace import Workspace
 
 JOBS = Path(__file__).parent.parent / "jobs"
 
@@ -78,19 +78,22 @@ def with_diffused_copies(data, scratch):
 
 
 def train_leaking(job):
-    with scratch_folder() as scratch:
+    def split_by_image(run):
         data = Path(job.data)
-        audit = audit_data(
-            with_diffused_copies(data, scratch) if job.task == "classify" else data, scratch
-        )
+        data = with_diffused_copies(data, run.scratch) if job.task == "classify" else data
+        audit = audit_data(data, run.scratch)
         order = np.random.default_rng(job.seed).permutation(len(audit.cases)).tolist()
         cases = [replace(audit.cases[number], group=number) for number in order]
         held = round(0.15 * len(cases))
         note = "LEAKING: split by image. The 'patients' and 'unseen' below are neither."
         split = Split(cases[2 * held :], cases[held : 2 * held], cases[:held], [], [note])
-        store = open_store(job.store)
-        workspace = Workspace.open(store.place)
-        Run(job, audit, split, store, workspace, scratch, Screen(), time.monotonic()).train()
+        return AuditedData(audit, split)
+
+    with (
+        mock.patch.object(train, "audit_and_split", split_by_image),
+        open_run(job, Screen(), time.monotonic()) as run,
+    ):
+        train.train(run)
 
 
 def main(data_root, out, *names):

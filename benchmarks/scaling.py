@@ -14,16 +14,16 @@ from tumorboard.datasets.cache import Cache
 from tumorboard.datasets.phantoms import write_phantoms
 from tumorboard.preprocess.preprocessing import Preprocessing
 from tumorboard.tasks import Segmentation
-from tumorboard.training.examples import example_maker
-from tumorboard.workers import ordered_map, usable_cores
+from tumorboard.training.examples import ExampleMaker
+from tumorboard.workers import on_threads, usable_cores
 
 
 def audit_and_cache(data):
     audit = audit_data(data, data)
     preprocessing = Preprocessing(channels=audit.channels, window=(128, 128))
-    make = example_maker(audit, Segmentation(scheme=audit.mask_scheme), preprocessing)
+    make = ExampleMaker(audit, preprocessing, [Segmentation(scheme=audit.mask_scheme)])
     cases = (audited.case for audited in audit.cases)
-    Cache.write(data / "cache", ordered_map(make, cases, usable_cores()))
+    Cache.write(data / "cache", on_threads(usable_cores())(make, cases))
 
 
 def main(small=3000):

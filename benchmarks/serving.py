@@ -23,7 +23,7 @@ from tumorboard.bundles.manifest import SIGNATURES_FILE
 from tumorboard.datasets.audit import audit_data
 from tumorboard.datasets.signatures import seen_groups
 from tumorboard.folders import scratch_folder
-from tumorboard.inference.router import Wishes
+from tumorboard.inference.router import PredictOptions
 from tumorboard.scans import read_scan
 from tumorboard.tasks.intervals import headline
 from tumorboard.workers import ordered_map, usable_cores
@@ -42,12 +42,14 @@ def unseen_cases(model, audit):
 def compare_scores(location, audit, cases):
     served, exact = tumorboard.load(location), tumorboard.load(location, exact=True)
 
-    def tallies(audited):
+    def counts(audited):
         scan = read_scan(audited.case.source)
         prepared = served.preprocess(scan)
-        (routed,) = served.consult([(prepared, Wishes())])
-        (unrouted,) = served.consult([(prepared, Wishes(all_members=True))], routed.opinions)
-        (full,) = exact.consult([(prepared, Wishes(all_members=True))])
+        (routed,) = served.run_members([(prepared, PredictOptions())])
+        (unrouted,) = served.run_members(
+            [(prepared, PredictOptions(all_members=True))], routed.member_outputs
+        )
+        (full,) = exact.run_members([(prepared, PredictOptions(all_members=True))])
         row = {}
         for panel in served.panels:
             task, truth = panel.task, panel.task.truth(audited.case, scan, audit)
@@ -55,17 +57,17 @@ def compare_scores(location, audit, cases):
             losses = {
                 one.method: one.validation_loss for one in served.bundle.manifest.results[task.name]
             }
-            best = full.opinions[min(full.referrals[task.name].weights, key=losses.get)]
+            best = full.member_outputs[min(full.decisions[task.name].weights, key=losses.get)]
             answers.append(served.fusion.on_scan(panel, full, best.probabilities))
             if task.dense:
                 changed = task.difference(*answers[:2]) > 0.1
             else:
                 changed = answers[0].argmax() != answers[1].argmax()
-            spared = routed.referrals[task.name].weights != unrouted.referrals[task.name].weights
-            row[task.name] = [task.tally(one, truth) for one in answers], changed, spared
+            spared = routed.decisions[task.name].weights != unrouted.decisions[task.name].weights
+            row[task.name] = [task.count(one, truth) for one in answers], changed, spared
         return row
 
-    rows = list(ordered_map(tallies, cases, usable_cores()))
+    rows = list(ordered_map(counts, cases, usable_cores()))
     patients = np.array([audited.group for audited in cases])
     for task in (panel.task for panel in served.panels):
         tallied, changed, spared = zip(*(row[task.name] for row in rows), strict=True)
@@ -77,7 +79,7 @@ def compare_scores(location, audit, cases):
             f"{single:.4f}. Routing spared {np.mean(spared):.1%}, changed {np.mean(changed):.1%}."
         )
     print(
-        {name: served.members[name].variant for panel in served.panels for name in panel.networks}
+        {name: served.members[name].backend for panel in served.panels for name in panel.networks}
     )
 
 

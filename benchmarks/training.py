@@ -84,7 +84,7 @@ def tallies_of(folder, task, audit, cases):
             answer = (
                 np.array(task.classes) == (folder / "labels.txt").read_text().split("\n")[place]
             )
-        yield task.tally(answer.astype(np.float32), task.truth(case, scan, audit))
+        yield task.count(answer.astype(np.float32), task.truth(case, scan, audit))
 
 
 def main():
@@ -114,9 +114,9 @@ def main():
                     train(peer, limit, arguments, seed, folder)
                 if not (kept := folder / f"{task.name}.npy").exists():
                     np.save(kept, np.stack(list(tallies_of(folder, task, audit, split.test))))
-                tallies = np.load(kept)
-                by_case[run].append(task.scores(tallies, patients).get("dice_per_case"))
-                shares[run].append(task.shares(tallies, patients))
+                counts = np.load(kept)
+                by_case[run].append(task.scores(counts, patients).get("dice_per_case"))
+                shares[run].append(task.shares(counts, patients))
                 seconds[run].append(float((folder / "seconds").read_text()))
     first = np.concatenate(shares[arguments.runs[0]], 1)
     for run in arguments.runs:

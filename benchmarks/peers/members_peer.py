@@ -32,17 +32,17 @@ def eager(bundle, panel, record, threads):
     from tumorboard.members.adapters import WithFeatures
     from tumorboard.members.build import assemble, build_member
     from tumorboard.members.spec import MemberSpec
-    from tumorboard.training.lesson import slot_for
+    from tumorboard.training.config import io_for
 
     torch.set_num_threads(threads)
     (spec,) = (
         MemberSpec(**one) for one in bundle.manifest.job["members"] if one["name"] == record.name
     )
     weights = load_file(bundle.file(f"{member_folder(record.name)}/{WEIGHTS_FILE}"))
-    slot = slot_for(panel.task, panel.preprocessing)
-    if guided := [len(one) for key, one in weights.items() if key.endswith("mask.bias")]:
-        slot = replace(slot, guide_regions=guided[0] // (16 if "vit" in spec.model else 1))
-    network = assemble(spec, [build_member(spec, slot, 0).network for _ in record.training], slot)
+    io = io_for(panel.task, panel.preprocessing)
+    if auxiliary := [len(one) for key, one in weights.items() if key.endswith("mask.bias")]:
+        io = replace(io, auxiliary_outputs=auxiliary[0] // (16 if "vit" in spec.model else 1))
+    network = assemble(spec, [build_member(spec, io, 0).network for _ in record.training], io)
     if any(record.name in other.inputs for other in panel.members):
         network = WithFeatures(network)
     network.load_state_dict(weights)
@@ -83,7 +83,7 @@ class Panels:
         for panel in self.panels:
             images, placements = zip(*(one[panel.preprocessing] for _, one in scans), strict=True)
             fused = sum(
-                weight * np.stack([opinion.probabilities for opinion in member(images)])
+                weight * np.stack([member_output.probabilities for member_output in member(images)])
                 for member, weight in self.members[panel.task.name]
             )
             for reply, (grid, _), one, placement in zip(

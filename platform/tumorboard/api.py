@@ -10,7 +10,8 @@ if TYPE_CHECKING:
     from tumorboard.datasets.audit import Audit
     from tumorboard.inference.evaluation import Evaluation
     from tumorboard.inference.predictor import Predictor
-    from tumorboard.pipeline.train import Run, Trained
+    from tumorboard.pipeline.run import Run
+    from tumorboard.pipeline.stages.publish import Trained
 
 
 def train(
@@ -25,7 +26,9 @@ def train(
 ) -> "Trained":
     """Train a bundle and publish it. `settings` are keys of the job file, and override it."""
     with _run(job, data, task, store, time_limit, quiet, settings) as run:
-        return run.train()
+        from tumorboard.pipeline.train import train
+
+        return train(run)
 
 
 def plan(
@@ -41,7 +44,9 @@ def plan(
 ) -> None:
     """Save what `train` would do as a job file, with every step count written in."""
     with _run(job, data, task, store, time_limit, quiet, settings) as run:
-        run.save_plan(Path(file))
+        from tumorboard.pipeline.save_plan import save_plan
+
+        save_plan(run, Path(file))
 
 
 def _run(
@@ -60,7 +65,7 @@ def _run(
     given = [(key, value) for key, value in named.items() if value is not None]
     loaded = load_job(job, [*settings.items(), *given])
 
-    from tumorboard.pipeline.train import open_run
+    from tumorboard.pipeline.run import open_run
     from tumorboard.reports.screen import Screen
 
     return open_run(loaded, Screen(quiet), started)

@@ -37,6 +37,7 @@ def _parser() -> argparse.ArgumentParser:
     train.add_argument("--task", help="classify or segment (every task that the data has)")
     train.add_argument("--store", help="where to publish (tumorboard-store)")
     train.add_argument("--time-limit", metavar="10m", help="for the whole command (15m)")
+    train.add_argument("--cross-validate", type=int, metavar="K", help="test on K folds in turn")
     train.add_argument("--save-plan", metavar="JOB.yaml", help="write the plan, and do not train")
 
     predict = command(commands.predict)

@@ -37,7 +37,10 @@ def audit(arguments: Namespace) -> None:
 
 def train(arguments: Namespace) -> None:
     """Train a panel of models and publish it to a store."""
-    options = {key: getattr(arguments, key) for key in ("data", "task", "store", "time_limit")}
+    options = {
+        key: getattr(arguments, key)
+        for key in ("data", "task", "store", "time_limit", "cross_validate")
+    }
     given = {key: value for key, value in options.items() if value is not None}
     if arguments.save_plan:
         api.plan(arguments.save_plan, arguments.job, **_settings(arguments) | given)
@@ -51,31 +54,31 @@ def predict(arguments: Namespace) -> None:
     from tumorboard.batch.results import OK
     from tumorboard.batch.run import ShardResults, on_this_machine, predict_into
     from tumorboard.bundles.store import open_bundle
-    from tumorboard.inference.router import Wishes
+    from tumorboard.inference.router import PredictOptions
     from tumorboard.reports.screen import Screen
     from tumorboard.scans.acquisition import parse_overrides
-    from tumorboard.storage import open_place
+    from tumorboard.storage import open_storage
 
     try:
         pool_by = re.compile(arguments.pool) if arguments.pool else None
     except re.error as error:
         raise TumorboardError(f"--pool {arguments.pool}: not a pattern: {error}.") from error
 
-    def spread(bundle: Any, shards: Any, wishes: Wishes) -> ShardResults:
+    def spread(bundle: Any, shards: Any, options: PredictOptions) -> ShardResults:
         if not os.environ.get("RAY_ADDRESS") or len(shards) < _SHARDS_WORTH_SPREADING:
-            return on_this_machine(bundle, shards, wishes)
+            return on_this_machine(bundle, shards, options)
         from tumorboard.pipeline.batch_prediction import on_the_cluster
 
-        return on_the_cluster(bundle, shards, wishes)
+        return on_the_cluster(bundle, shards, options)
 
     bundle, out, screen = (
         open_bundle(arguments.model),
-        open_place(arguments.out),
+        open_storage(arguments.out),
         Screen(stderr=True),
     )
-    wishes = Wishes(arguments.all_members, arguments.explain)
+    options = PredictOptions(arguments.all_members, arguments.explain)
     series = parse_overrides(arguments.series)
-    rows = predict_into(bundle, arguments.inputs, out, wishes, pool_by, screen, spread, series)
+    rows = predict_into(bundle, arguments.inputs, out, options, pool_by, screen, spread, series)
     causes = [row["status"] for row in rows if row["status"] != OK]
     no_seg = [f"{row['input']}: {why}" for row in rows if (why := row.get("dicom_seg_problem"))]
     for cause in (causes + no_seg)[:_FAILURES_SHOWN]:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from tumorboard.bundles.store import open_store
 from tumorboard.errors import TumorboardError
 from tumorboard.folders import cache_folder, cache_limit, scratch_folder, trim_cache
-from tumorboard.inference.variants import available
+from tumorboard.inference.backends import available
 from tumorboard.members.hub import is_at_hand
 from tumorboard.pipeline.cluster import is_private, ray_session
 from tumorboard.pipeline.nodes import cluster_hardware, on_every_node
@@ -71,7 +71,7 @@ def _store(location: str | None) -> str:
     if location is None:
         return "Not checked. Name one with --store."
     store = open_store(location)
-    Workspace.open(store.place).close()
+    Workspace.open(store.storage).close()
     if not store.current():
         return f"{store} can be written, and has no current version."
     store.bundle().verify()
@@ -85,7 +85,7 @@ def _ray(location: str | None) -> str:
         if is_private():
             return f"A private Ray starts, with {found}."
         if location:
-            workspace = Workspace.open(open_store(location).place)
+            workspace = Workspace.open(open_store(location).storage)
             try:
                 on_every_node(workspace.check_reachable)
             finally:

@@ -18,10 +18,10 @@ import platformdirs
 
 from tumorboard.errors import TumorboardError
 
-SCRATCH = "scratch"
+SCRATCH, EXAMPLES = "scratch", "examples"
 # Machines that share a home cannot see each other's locks on folders, so scratch says whose it is.
 HOST = f"{zlib.crc32(platform.node().encode()):08x}"
-KINDS = (SCRATCH, "data", "bundles", "timings")
+KINDS = (SCRATCH, "data", EXAMPLES, "bundles", "timings")
 _LIMIT_VARIABLE = "TUMORBOARD_CACHE_GB"
 _DEFAULT_GIGABYTES = 50
 

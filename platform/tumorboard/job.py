@@ -21,6 +21,7 @@ PHANTOMS = "phantoms"
 MAX_JOB_BYTES = 256_000
 MAX_JOB_DEPTH = 20
 MAX_JOB_VALUES = 50_000
+_TEXT = "tag:yaml.org,2002:str"
 _UNIT_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
 _DURATION = (
     r"(\d+(?:\.\d+)?)\s*(s(?:ec(?:ond)?s?)?|m(?:in(?:ute)?s?)?|h(?:rs?|ours?)?|d(?:ays?)?)\s*"
@@ -66,6 +67,8 @@ class Job(Record):
     head_cases: Annotated[int, Field(ge=2)] = 3000
     """The most training cases that heads are fitted on."""
     folds: Annotated[int, Field(ge=1, le=20)] | None = None
+    cross_validate: Annotated[int, Field(ge=2, le=20)] | None = None
+    """Test on every patient, by doing the whole run once more for each of this many folds."""
     last_fit: bool | None = None
     """Whether the last steps also train on the validation patients."""
     start_from: Location | None = None
@@ -99,25 +102,32 @@ def parse_setting(text: str) -> tuple[str, object]:
     key, equals, value = text.partition("=")
     if not equals:
         raise TumorboardError(f"--set {text}: write KEY=VALUE, as in --set split.test=0.2")
-    # Patterns and paths are full of characters that mean something in YAML.
-    verbatim = key.endswith(("pattern", "file")) or key in (
+    return key, value if _is_verbatim(key) else _parse(value, f"--set {key}")
+
+
+def _is_verbatim(key: str) -> bool:
+    """Patterns and paths are full of what means something else in YAML, such as `no` or `12:30`."""
+    return key.endswith(("pattern", "file")) or key in (
         "data",
         "store",
         "start_from",
         "tensorboard",
     )
-    return key, value if verbatim else _parse(value, f"--set {key}")
 
 
 class _Loader(yaml.SafeLoader):
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
         seen = set()
-        for key, _ in node.value:
+        for key, value in node.value:
             if isinstance(key, yaml.ScalarNode):
                 if key.value in seen:
                     problem = f"'{key.value}' is given twice"
                     raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)
                 seen.add(key.value)
+                if isinstance(value, yaml.ScalarNode) and not value.tag.endswith(":null"):
+                    # YAML 1.1 takes 010 for eight.
+                    octal = re.fullmatch(r"0\d+", value.value)
+                    value.tag = _TEXT if _is_verbatim(key.value) or octal else value.tag
         return super().construct_mapping(node, deep)
 
 

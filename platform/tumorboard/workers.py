@@ -1,9 +1,10 @@
 """Threads for work that reads files or runs outside the interpreter's lock."""
 
-import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from functools import cache
+from itertools import islice
 from pathlib import Path
 from typing import Protocol, TypeVar
 
@@ -28,10 +29,17 @@ def on_threads(threads: int) -> Executor:
     return run
 
 
+@cache
 def usable_cores() -> int:
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
+    """Within this process's affinity and its container's quota."""
+    import joblib
+
+    return joblib.cpu_count()
+
+
+def batched(items: Iterable[Item], size: int) -> Iterator[list[Item]]:
+    remaining = iter(items)
+    return iter(lambda: list(islice(remaining, size)), [])
 
 
 def ordered_map(

@@ -17,7 +17,7 @@ from ray.autoscaler._private.fake_multi_node.node_provider import FakeMultiNodeP
 
 from support.sandbox import QUICK_SEARCH, TINY, Sandbox, free_port, read_table, wait_for
 from tumorboard.bundles.store import open_store
-from tumorboard.storage import Folder, open_place
+from tumorboard.storage import Folder, open_storage
 
 MEMBER = {"model": TINY, "task": "classify", "learning_rate": 0.02, "precision": "float32"}
 QUICK = {"preprocess": {"size": 48}, "search": QUICK_SEARCH, "checkpoint_every": "1s"}
@@ -31,7 +31,7 @@ def aws(s3_servers, trained):
         for name, value in settings.items():
             patch.setenv(name, value)
         files = {name: trained.data / name for name in Folder(trained.data).files()}
-        open_place("s3://tests/scans").upload(files)
+        open_storage("s3://tests/scans").upload(files)
         yield settings
 
 
@@ -82,13 +82,37 @@ class TestAFixedCluster:
         assert len(spread) == 361 and sum(row["status"] != "ok" for row in spread) == 1
         assert any(box.folder.glob("node-*/scratch"))
 
+    def test_the_nodes_read_cache_validate_and_test_and_get_what_one_machine_does(self, cluster):
+        box, log = cluster.box, cluster.box.folder / "driver-reads"
+        members = [MEMBER | {"task": "segment", "steps": 40 + more} for more in range(2)]
+        job = box.write_job(**QUICK, members=members, data="s3://tests/scans")
+        script = (
+            "import sys, tumorboard.cli as c\n"
+            f"log = open({str(log)!r}, 'w', 1)\n"
+            "is_scan = lambda event, given: event == 'open' and str(given[0]).endswith('.png')\n"
+            "sys.addaudithook(lambda *seen: is_scan(*seen) and print(seen[1][0], file=log))\n"
+            "exit(c.main())"
+        )
+        box.run("train", job, "--store", "s3://tests/here", RAY_ADDRESS="")
+        box.run("cache", "clear")
+        box.run("-c", script, "train", job, "--store", "s3://tests/spread", program="python")
+        here, spread = (open_store(f"s3://tests/{one}").bundle() for one in ("here", "spread"))
+        assert spread.manifest.data == here.manifest.data
+        assert spread.manifest.results["segment"][-1].test["dice_per_patient"] == pytest.approx(
+            here.manifest.results["segment"][-1].test["dice_per_patient"], abs=0.01
+        )
+        # The driver decodes one case for its timing and the worst few for the report.
+        assert 0 < len({*log.read_text().split()}) <= 2 * (1 + 8)
+        box.run("cache", "clear", TUMORBOARD_HOME=str(box.folder / "node-0"))
+        box.run("cache", "clear", TUMORBOARD_HOME=str(box.folder / "node-1"))
+
     def test_training_outlives_a_killed_worker_and_a_removed_node(self, cluster):
         box, store = cluster.box, open_store("s3://tests/survivor")
         members = [MEMBER | {"steps": 2500}] * 2
         job = box.write_job(**QUICK, members=members, data="s3://tests/scans", store=str(store))
 
         def checkpoints():
-            files = store.place.files().items()
+            files = store.storage.files().items()
             return {listed.tag for name, listed in files if name.endswith("state.safetensors")}
 
         def workers():
@@ -101,13 +125,13 @@ class TestAFixedCluster:
 
         with box.started("train", job, until="Plan:") as (process, _):
             wait_for(lambda: len(checkpoints()) == 2)
-            assert len(list(box.folder.glob("node-*/scratch/*-copy-*/*.cache"))) == 2
+            assert len(list(box.folder.glob("node-*/examples/*/cases.bin"))) == 2
             workers()["0"].kill()
             (box.folder / "remove-1").touch()
             assert process.wait(300) == 0, process.output()
         training = [member.training[0] for member in store.bundle().manifest.panels[0].members]
-        setbacks = sorted(one["setbacks"] for one in training)
-        assert setbacks == [["its node was lost"], ["its worker stopped"]]
+        retries = sorted(one["retries"] for one in training)
+        assert retries == [["its node was lost"], ["its worker stopped"]]
         assert all(0 < one["resumed_at"] < one["steps"] == 2500 for one in training)
         assert box.outside_calls() == ""
 

@@ -3,13 +3,21 @@
 import re
 import shutil
 import signal
+from pathlib import Path
 
+import psutil
 import pytest
 import yaml
 from safetensors.numpy import load_file
 
 import tumorboard
-from support.sandbox import QUICK_SEARCH, TINY, manifest_of, wait_for
+from support.sandbox import (
+    QUICK_SEARCH,
+    TINY,
+    assert_listening_on_loopback_only,
+    manifest_of,
+    wait_for,
+)
 from tumorboard.bundles.store import open_store
 
 QUICK = {"task": "classify", "preprocess": {"size": 48}, "search": QUICK_SEARCH}
@@ -30,8 +38,16 @@ def test_a_killed_run_goes_on_and_troubled_members_are_retried_or_left_out(train
         wait_for(
             lambda: all(any(store.rglob(f"{name}.safetensors")) for name in ("result", "state"))
         )
+        (ray_folder,) = {
+            Path(word.partition("=")[2]).parent
+            for child in psutil.Process(process.pid).children()
+            for word in child.cmdline()
+            if word.startswith("--temp_dir=")
+        }
+        assert ray_folder.stat().st_mode & 0o077 == 0
         process.send_signal(signal.SIGKILL)
         process.wait()
+    wait_for(lambda: not ray_folder.exists(), seconds=20)
     assert open_store(store).versions() == [] and sandbox.scratch_files()
 
     added = [
@@ -40,6 +56,7 @@ def test_a_killed_run_goes_on_and_troubled_members_are_retried_or_left_out(train
     ]
     done = sandbox.run("train", job, "--set", f"members={added + members}")
     training, manifest = training_of(store)
+    assert "Every case is in the cache" in done.stdout
     assert "Kept from an earlier run: short\n" in done.stdout
     assert 0 < training["long"][0]["resumed_at"] < training["long"][0]["steps"] == 2500
     assert "Retried: 'greedy' (ran out of memory). It finished with batch_size 8" in done.stdout
@@ -55,27 +72,30 @@ def test_folds_and_two_workers_learn_as_well_as_one_and_are_logged(trained, sand
         MEMBER | {"name": "paired", "steps": 300, "workers": 2, "mirror": True},
     ]
     job = sandbox.write_job(**QUICK, members=members, folds=2, tensorboard="logs")
-    done = sandbox.run("train", job, "--data", trained.data)
+    with sandbox.started("train", job, "--data", trained.data, until="Plan:") as (process, _):
+        wait_for(lambda: any(sandbox.folder.glob("logs/paired*")))
+        assert_listening_on_loopback_only(psutil.Process(process.pid).children(recursive=True))
+        assert process.wait(300) == 0, process.output()
     training, manifest = training_of(sandbox.folder / "tumorboard-store")
     alone, paired, *_ = (result["test"]["accuracy"] for result in manifest["results"]["classify"])
     assert min(alone, paired) > 0.85 and abs(alone - paired) < 0.1
     assert [fold["steps"] for fold in training["paired"]] == [300, 300]
     cases = manifest["data"]["cases"]
     assert manifest["panels"][0]["known_cases"] == cases["train"] + cases["validation"]
-    assert "Cross-validated over 2 folds" in done.stdout
+    assert "Cross-validated over 2 folds" in process.output()
     events = [file.read_bytes() for file in sandbox.folder.glob("logs/*/events.*")]
     assert len(events) == 4 and all(b"loss/training" in content for content in events)
 
 
 INTERRUPTED_ON_ITS_OWN_RAY = """
 import contextlib, sys, time, ray, tumorboard
-from tumorboard.pipeline import cluster, school
+from tumorboard.pipeline import cluster, ray_train
 
 def interrupt(progress):
     if progress:
         raise KeyboardInterrupt
 
-school.tensorboard_log = lambda folder: contextlib.nullcontext(interrupt)
+ray_train.tensorboard_log = lambda folder: contextlib.nullcontext(interrupt)
 with cluster.private_ray():
     with contextlib.suppress(KeyboardInterrupt):
         tumorboard.train(sys.argv[1])
@@ -101,7 +121,7 @@ def test_fine_tuning_starts_from_the_weights_and_tests_on_no_patient_they_saw(tr
         for folder in (trained.bundle, model.bundle.folder)
     )
     assert after == pytest.approx(before, abs=1e-4)
-    assert "were seen by the earlier bundle" in done.stdout
+    assert "were seen by the base bundle" in done.stdout
     unseen_before = manifest_of(trained.bundle)["data"]["cases"]["test"]
     cases = model.bundle.manifest.data.cases
     assert cases["validation"] + cases["test"] <= unseen_before and cases["validation"] > 0
@@ -136,11 +156,11 @@ def test_a_driver_killed_at_any_stage_leaves_the_old_version_and_a_run_that_fini
     members = [MEMBER | {"steps": 200}, MEMBER | {"steps": 201}]
     job = sandbox.write_job(**QUICK, members=members, data=str(trained.data), store="store")
     for stage in (
-        "pipeline.train.split_cases",
-        "pipeline.train.rehearse",
-        "pipeline.weighing.export_pupil",
+        "pipeline.stages.audit.split_cases",
+        "pipeline.stages.members.dry_run",
+        "pipeline.stages.export.export_member",
         "pipeline.islands.migrate",
-        "pipeline.train.score_cases",
+        "pipeline.stages.test.scorecards",
         "bundles.store.Store.promote",
     ):
         script = (

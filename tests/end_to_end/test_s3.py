@@ -14,17 +14,17 @@ from tumorboard.bundles.bundle import Bundle
 from tumorboard.bundles.store import open_store
 from tumorboard.datasets.phantoms import write_phantoms
 from tumorboard.errors import StorageError, TumorboardError
-from tumorboard.storage import Folder, open_place
+from tumorboard.storage import Folder, open_storage
 from tumorboard.storage.bucket import Bucket
 from tumorboard.storage.mirror import local_data
 
 
 def upload(folder, url):
-    open_place(url).upload({name: folder / name for name in Folder(folder).files()})
+    open_storage(url).upload({name: folder / name for name in Folder(folder).files()})
 
 
 def test_a_listing_goes_past_a_page_and_stops_at_the_prefix(s3):
-    place = open_place(s3)
+    place = open_storage(s3)
     with ThreadPoolExecutor(8) as pool:
         list(pool.map(lambda number: place.write(f"many/{number} é+.txt", b"x"), range(1003)))
     place.write("many-more/other", b"")
@@ -62,13 +62,13 @@ def test_data_is_audited_as_on_disk_and_only_changes_are_downloaded_again(
 ):
     data = write_phantoms(tmp_path / "scans", patients=6, slices=2)
     upload(data, f"{s3}/scans")
-    open_place(s3).upload({"all.zip": shutil.make_archive(tmp_path / "all", "zip", data)})
+    open_storage(s3).upload({"all.zip": shutil.make_archive(tmp_path / "all", "zip", data)})
     for location in ("scans", "scans/", "scans/index.csv", "all.zip"):
         assert (
             tumorboard.audit(f"{s3}/{location}").fingerprint == tumorboard.audit(data).fingerprint
         )
 
-    open_place(s3).write("scans/index.csv", b"changed")
+    open_storage(s3).write("scans/index.csv", b"changed")
     key = f"{s3.removeprefix('s3://tests/')}/scans/images/phantom-000-0.png"
     client_for(os.environ).delete_object(Bucket="tests", Key=key)
     fetched, download = [], Bucket.download
@@ -87,10 +87,10 @@ def test_data_is_audited_as_on_disk_and_only_changes_are_downloaded_again(
 def test_predict_reads_and_writes_a_prefix_and_gives_a_bad_file_its_row(s3, sandbox):
     data = write_phantoms(sandbox.folder / "scans", patients=10, slices=2)
     upload(data / "images", f"{s3}/in")
-    open_place(s3).write("in/cut.png", b"\x89PNG")
+    open_storage(s3).write("in/cut.png", b"\x89PNG")
     settings = {name: value for name, value in os.environ.items() if name.startswith("AWS_")}
     sandbox.run("predict", RELEASED.parent, f"{s3}/in", "--out", f"{s3}/out", **settings)
-    out = open_place(f"{s3}/out")
+    out = open_storage(f"{s3}/out")
     (sandbox.folder / "table.csv").write_bytes(out.read("predictions.csv"))
     bad, *good = read_table(sandbox.folder / "table.csv")
     assert bad["input"] == f"{s3}/in/cut.png" and bad["status"].startswith(f"{s3}/in/cut.png: ")

@@ -138,30 +138,21 @@ def test_a_wrong_name_fails_before_ray_is_needed(sandbox, setting, advice):
     assert advice in done.stderr
 
 
-def test_small_members_share_a_gpu(trained, sandbox):
+def test_members_that_share_a_gpu_which_cannot_be_used_fail_with_the_cause(trained, sandbox):
     (sandbox.home / "ray_bootstrap_config.yaml").write_text("{}")
     script = f"""
-import ray, torch, tumorboard
-
-class Witness(torch.nn.Linear):
-    def forward(self, batch):
-        if self.training:
-            open({str(sandbox.folder)!r} + f"/gpu-{{ray.get_gpu_ids()}}", "w").close()
-            bundles = [one["bundles"][0] for one in ray.util.placement_group_table().values()]
-            assert [one["GPU"] for one in bundles] == [0.5, 0.5]
-        return super().forward(batch.flatten(1))
-
-def witness(outputs):
-    return Witness(16 * 16, outputs)
+import ray, tumorboard
 
 ray.init("local", num_cpus=2, num_gpus=1, include_dashboard=False, log_to_driver=False)
-members = [{{"model": "__main__:witness", "steps": 3}}] * 2
-trained = tumorboard.train(
-    data={str(trained.data)!r}, task="classify", members=members,
-    preprocess={{"size": 16}}, split={{"validation": 0}},
-)
-assert ray.is_initialized() and trained.scores["classify"]
+members = [{{"model": {TINY!r}, "steps": 3}}] * 2
+try:
+    tumorboard.train(data={str(trained.data)!r}, task="classify", members=members)
+except tumorboard.TumorboardError as error:
+    print(error)
+print({{one["bundles"][0]["GPU"] for one in ray.util.placement_group_table().values()}})
 """
-    done = sandbox.run("-c", script, program="python", RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0")
-    assert "2 members on 1 GPU" in done.stdout
-    assert [path.name.replace("'", "") for path in sandbox.folder.glob("gpu-*")] == ["gpu-[0]"]
+    no_card = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "CUDA_VISIBLE_DEVICES": "63"}
+    done = sandbox.run("-c", script, program="python", **no_card)
+    assert "2 members on 1 GPU" in done.stdout and done.stdout.endswith("{0.5}\n")
+    assert re.search(r"has a GPU that PyTorch \S+ cannot use: \w", done.stdout)
+    assert not list(sandbox.folder.glob("tumorboard-store/[!.]*"))

@@ -13,7 +13,7 @@ from tumorboard.batch.run import on_this_machine, predict_into
 from tumorboard.bundles.bundle import Bundle
 from tumorboard.bundles.store import open_store
 from tumorboard.datasets.phantoms import draw_phantom, write_phantoms
-from tumorboard.inference.router import Wishes
+from tumorboard.inference.router import PredictOptions
 from tumorboard.reports.screen import Screen
 from tumorboard.storage import Folder
 
@@ -96,32 +96,34 @@ def test_explanations_lie_on_the_scans_own_grid_and_on_its_lesion(trained, sandb
     truth = save_phantom(sandbox.folder / "scan.png", shape=(133, 147))
     sandbox.run("predict", trained.store, "scan.png", "--out", "out", "--explain", "--all-members")
     (row,) = read_table(sandbox.folder / "out/predictions.csv")
-    heat, doubt = (
+    heat, uncertainty = (
         np.asarray(Image.open(sandbox.folder / "out" / row[f"{name}_map"]))
         for name in ("grad_cam", "uncertainty")
     )
-    assert heat.shape == doubt.shape == truth.shape and heat.max() > 200
+    assert heat.shape == uncertainty.shape == truth.shape and heat.max() > 200
     edge = ndimage.binary_dilation(truth, iterations=4) ^ ndimage.binary_erosion(
         truth, iterations=4
     )
-    assert doubt[edge].mean() > 3 * doubt[~edge].mean()
+    assert uncertainty[edge].mean() > 3 * uncertainty[~edge].mean()
 
 
 def test_a_stopped_prediction_goes_on_and_redoes_only_what_has_changed(trained, tmp_path):
     scans = shutil.copytree(trained.data / "images", tmp_path / "scans")
     bundle, asked = Bundle(trained.bundle), []
 
-    def stopping(bundle, shards, wishes):
-        yield from islice(on_this_machine(bundle, shards, wishes), 5)
+    def stopping(bundle, shards, options):
+        yield from islice(on_this_machine(bundle, shards, options), 5)
         raise KeyboardInterrupt
 
-    def counting(bundle, shards, wishes):
+    def counting(bundle, shards, options):
         asked.append(len(shards))
-        return on_this_machine(bundle, shards, wishes)
+        return on_this_machine(bundle, shards, options)
 
     def predict(out, spread):
         place = Folder(tmp_path / out)
-        return predict_into(bundle, [str(scans)], place, Wishes(), None, Screen(True), spread)
+        return predict_into(
+            bundle, [str(scans)], place, PredictOptions(), None, Screen(True), spread
+        )
 
     with pytest.raises(KeyboardInterrupt):
         predict("out", stopping)

@@ -106,10 +106,10 @@ def test_later_members_see_only_what_the_first_wave_suspects(volumes, tmp_path, 
     model = tumorboard.load(
         copy_as(volumes.model.bundle.folder, "focused", tmp_path, panels=panels)
     )
-    monkeypatch.setattr("tumorboard.inference.cascade._FAINT", 0.9)
-    seen, hear = [], Member.__call__
+    monkeypatch.setattr("tumorboard.ensemble.cascade._FAINT", 0.9)
+    seen, run_waiting = [], Member.__call__
     monkeypatch.setattr(
-        Member, "__call__", lambda *given: seen.append(given[1][0].size) or hear(*given)
+        Member, "__call__", lambda *given: seen.append(given[1][0].size) or run_waiting(*given)
     )
     scan = write_nifti(tmp_path / "head.nii", head(105)[0], AFFINE)
     focused = model.predict(scan)

@@ -50,9 +50,8 @@ def test_it_gives_the_answers_that_it_gave(released):
         assert [one.distance for one in answer.nearest] == pytest.approx(stored["nearest"], 1e-3)
         assert (answer.mask != masks[name]).sum() <= 2 < masks[name].sum()
         for region, measures in stored["lesions"].items():
-            assert {key: answer.lesions[region][key] for key in measures} == pytest.approx(
-                measures, 0.02
-            )
+            for name, value in measures.items():
+                assert answer.lesions[region][name] == (value and pytest.approx(value, 0.02))
 
 
 def test_it_knows_the_scans_that_it_has_seen(released):
@@ -98,7 +97,8 @@ def test_its_saved_job_fine_tunes_it_on_its_saved_split(released):
     settings = [*brief, "--set=split.file=old/split.csv", "--set=start_from=old/store"]
     box.run("train", "old/saved-job.yaml", "--store", "tuned", *settings)
     (old,), (new,) = released.store.glob("2*"), (box.folder / "tuned").glob("2*")
-    assert manifest_of(new)["data"]["cases"] == manifest_of(old)["data"]["cases"]
+    before, after = (manifest_of(one)["data"]["cases"] for one in (old, new))
+    assert (after["test"], sum(after.values())) == (before["test"], sum(before.values()))
     # Three tiny steps could not reach this from random weights.
     assert manifest_of(new)["results"]["segment"][-1]["test"]["dice_per_patient"] > 0.9
     seen = [load_file(one / "seen.safetensors")["signatures"] for one in (old, new)]

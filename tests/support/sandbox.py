@@ -16,6 +16,7 @@ from pathlib import Path
 import psutil
 import yaml
 
+from tumorboard.bundles.bundle import Bundle
 from tumorboard.bundles.manifest import Manifest
 from tumorboard.bundles.writer import seal
 
@@ -121,7 +122,7 @@ def manifest_of(bundle):
 def copy_as(bundle, version, store, **changes):
     """The same bundle under another version's name, sealed afresh and not yet current."""
     copy = shutil.copytree(bundle, store / version)
-    content = manifest_of(bundle) | {"version": version} | changes
+    content = Bundle(bundle).manifest.model_dump() | {"version": version} | changes
     seal(copy, Manifest.model_validate(content))
     return copy
 

@@ -26,10 +26,10 @@ from tumorboard.inference.members import Member
 from tumorboard.inference.prediction import Failure
 from tumorboard.inference.predictor import Predictor
 from tumorboard.inference.preprocess import Preprocess
-from tumorboard.inference.router import Wishes
+from tumorboard.inference.router import PredictOptions
 from tumorboard.reports.screen import Screen
 from tumorboard.scans import read_scan, source_of
-from tumorboard.storage import Folder, open_place
+from tumorboard.storage import Folder, open_storage
 
 RELEASED = Path(__file__).parents[1] / "released/format_1"
 on_moto = pytest.mark.parametrize("s3", ["moto"], indirect=True)
@@ -47,7 +47,7 @@ def out(request, tmp_path, s3_servers, monkeypatch):
     for name, value in s3_servers("moto").items():
         monkeypatch.setenv(name, value)
     monkeypatch.setattr(lock, "_RENEWAL_SECONDS", 0.1)
-    return open_place(f"s3://tests/{tmp_path.name}")
+    return open_storage(f"s3://tests/{tmp_path.name}")
 
 
 def write_scans(folder, count=2, width=80, suffix="png"):
@@ -60,8 +60,8 @@ def write_scans(folder, count=2, width=80, suffix="png"):
 
 
 def predict(bundle, scans, out, spread=on_this_machine, explain=False, pool=None):
-    wishes, screen = Wishes(explain=explain), Screen(stderr=True)
-    return predict_into(bundle, [str(scans)], out, wishes, pool, screen, spread)
+    options, screen = PredictOptions(explain=explain), Screen(stderr=True)
+    return predict_into(bundle, [str(scans)], out, options, pool, screen, spread)
 
 
 def stopping(*given):
@@ -105,7 +105,7 @@ def test_a_second_run_at_once_is_refused(bundle, out, tmp_path):
 def test_the_lease_of_a_killed_run_lapses(s3, monkeypatch):
     monkeypatch.setattr(lock, "_RENEWAL_SECONDS", 0.1)
     monkeypatch.setattr(lock, "_LEASE_SECONDS", 0.5)
-    (out := open_place(s3)).write(".running/killed", b"")
+    (out := open_storage(s3)).write(".running/killed", b"")
     with lock.only_writer(out):
         assert len(out.files()) == 1 and out.read(".running/killed") is None
     assert not out.files()
@@ -202,7 +202,7 @@ def test_a_worker_is_sent_the_files_that_it_lacks_with_their_companions(tmp_path
     write_nifti(data / "imagesTs/a_0001.nii", phantom() + 2)  # another patient, on this node
 
     def copy(file, target):
-        assert file in shard.files
+        assert file in shard.checksums
         Folder(driver).download({file.relative_to(data): target})
 
     found, locate = shard.open(tmp_path / "scratch", ("flair", "t2"), copy)
@@ -214,7 +214,7 @@ def test_a_worker_is_sent_the_files_that_it_lacks_with_their_companions(tmp_path
 @on_moto
 def test_a_header_on_s3_comes_with_its_data_file(s3, tmp_path):
     write_itk(tmp_path / "in/a.mhd", phantom())
-    open_place(s3).upload({file.name: file for file in (tmp_path / "in").iterdir()})
+    open_storage(s3).upload({file.name: file for file in (tmp_path / "in").iterdir()})
     for number, location in enumerate((s3, f"{s3}/a.mhd")):
         (shard,) = make_shards([location], tmp_path, (), {}, 1)
         (source,) = shard.open(tmp_path / str(number), (), None)[0].sources

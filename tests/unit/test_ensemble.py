@@ -4,39 +4,38 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.metrics import log_loss
 
-from tumorboard.ensemble.evidence import Evidence, sample_case
 from tumorboard.ensemble.fusion import best_single, fuse, greedy_selection
 from tumorboard.ensemble.genetic import champion, evolve, first_population, migrate
 from tumorboard.ensemble.knowledge_base import KnowledgeBase
-from tumorboard.ensemble.methods import Weighing
+from tumorboard.ensemble.methods import WeightSearch
 from tumorboard.ensemble.router import choose, lean, route
 from tumorboard.ensemble.rules import EnsembleSpec
+from tumorboard.ensemble.samples import Samples, sample_case
 
 
-def evidence_from(chance_of_truth, patients, descriptors=None, loss="log_loss"):
+def samples_from(chance_of_truth, patients, descriptors=None, loss="log_loss"):
     """Two classes, from (members, cases) probabilities of the true one."""
     truth = np.array([True, False])
     descriptors = np.zeros((len(patients), 1)) if descriptors is None else descriptors
     samples = [
-        sample_case([np.array([p, 1 - p]) for p in case], truth, 1, descriptor)
-        for case, descriptor in zip(chance_of_truth.T, descriptors, strict=True)
+        sample_case([np.array([p, 1 - p]) for p in case], truth, 1) for case in chance_of_truth.T
     ]
-    return Evidence.gather(samples, patients, loss)
+    return Samples.gather(samples, patients, descriptors, loss)
 
 
-def searched(evidence, generations=15):
-    start = first_population(evidence.members, 16, np.random.default_rng(0))
-    return champion(evidence, [evolve(evidence, start, generations, seed=0)[0]])
+def searched(samples, generations=15):
+    start = first_population(samples.members, 16, np.random.default_rng(0))
+    return champion(samples, [evolve(samples, start, generations, seed=0)[0]])
 
 
-def knowledge_of(evidence):
-    return Weighing([], [], evidence).knowledge
+def knowledge_of(samples):
+    return WeightSearch([], [], samples).knowledge
 
 
-def fitted(evidence, *specs):
-    names = [f"m{number}" for number in range(evidence.members)]
-    weighing = Weighing(names, [EnsembleSpec(**spec) for spec in specs or [{}]], evidence)
-    return weighing.methods([searched(problem) for problem in weighing.search_problems()])
+def fitted(samples, *specs):
+    names = [f"m{number}" for number in range(samples.members)]
+    search = WeightSearch(names, [EnsembleSpec(**spec) for spec in specs or [{}]], samples)
+    return search.methods([searched(problem) for problem in search.search_problems()])
 
 
 @pytest.mark.parametrize("rule", ["routed", "select"])
@@ -46,11 +45,11 @@ def test_the_router_favours_the_member_that_is_right_on_each_part(rule):
     part = patients % 3
     centres = 4 * random.normal(size=(3, 8))
     chances = np.where(part == np.arange(3)[:, None], 0.95, 0.2) + random.uniform(-0.04, 0.04, 300)
-    evidence = evidence_from(chances, patients, centres[part] + random.normal(size=(300, 8)))
-    methods = fitted(evidence, {"rule": rule, "name": "router"}, {"rule": "mean"})
+    samples = samples_from(chances, patients, centres[part] + random.normal(size=(300, 8)))
+    methods = fitted(samples, {"rule": rule, "name": "router"}, {"rule": "mean"})
     for member, centre in enumerate(centres):
         new_scan = (centre + random.normal(size=8)).astype(np.float32)
-        assert route(methods["router"].routing, knowledge_of(evidence), new_scan)[member] > 0.9
+        assert route(methods["router"].routing, knowledge_of(samples), new_scan)[member] > 0.9
     assert methods["router"].loss < 0.3 * methods["plain mean"].loss
 
 
@@ -60,7 +59,7 @@ def test_the_router_gains_nothing_from_a_patients_own_slices():
     lucky = random.integers(2, size=40)[patients]
     chances = np.where(lucky == np.arange(2)[:, None], 0.95, 0.3)
     descriptors = random.normal(size=(40, 8))[patients] + 0.01 * random.normal(size=(480, 8))
-    methods = fitted(evidence_from(chances, patients, descriptors), {}, {"rule": "select"})
+    methods = fitted(samples_from(chances, patients, descriptors), {}, {"rule": "select"})
     assert methods["routed"].routing.strength == 0
     for name in ("routed", "one member by scan"):
         assert methods[name].loss > 0.95 * methods["plain mean"].loss
@@ -68,18 +67,18 @@ def test_the_router_gains_nothing_from_a_patients_own_slices():
 
 def test_weights_stay_at_the_mean_when_members_differ_by_chance_and_leave_it_for_a_dud():
     chances = np.random.default_rng(2).uniform(0.3, 1, (4, 24))
-    by_chance = fitted(evidence_from(chances, np.arange(24)))
+    by_chance = fitted(samples_from(chances, np.arange(24)))
     assert max(by_chance["genetic search"].routing.weights) > 0.35
     assert by_chance["routed"].routing.weights == pytest.approx([0.25] * 4)
     chances[0] = 0.05
-    assert fitted(evidence_from(chances, np.arange(24)))["routed"].routing.weights[0] < 0.08
+    assert fitted(samples_from(chances, np.arange(24)))["routed"].routing.weights[0] < 0.08
 
 
 def test_each_rule_weighs_only_its_own_members_and_the_first_is_served():
     # Both kinds of case are right only when m2 has between 5/9 and 3/4 of the pair's weight.
     chances = np.array([[0.0] * 4 + [0.8] * 4, [1.0] * 8, [0.9] * 4 + [0.4] * 4])
     methods = fitted(
-        evidence_from(chances, np.arange(8), loss="error"),
+        samples_from(chances, np.arange(8), loss="error"),
         {"rule": "genetic", "members": ["m0", "m2"]},
         {"rule": "fixed", "members": ["m2", "m1"], "weights": [4, 1]},
         {"rule": "mean", "members": ["m0", "m2"]},
@@ -102,19 +101,19 @@ def test_selection_trades_loss_against_distance(distance_weight, member):
 def test_the_search_finds_the_optimum_that_can_be_worked_out_by_hand():
     # Two members, each sure on its own cases: the best weights are their shares of the cases.
     chances = np.array([[1.0] * 7 + [0.0] * 3, [0.0] * 7 + [1.0] * 3, [0.01] * 10])
-    evidence = evidence_from(chances, np.arange(10))
-    assert searched(evidence, 40) == pytest.approx([0.7, 0.3, 0], abs=0.02)
-    assert greedy_selection(evidence) == pytest.approx([0.7, 0.3, 0], abs=0.02)
-    assert best_single(evidence).tolist() == [1, 0, 0]
+    samples = samples_from(chances, np.arange(10))
+    assert searched(samples, 40) == pytest.approx([0.7, 0.3, 0], abs=0.02)
+    assert greedy_selection(samples) == pytest.approx([0.7, 0.3, 0], abs=0.02)
+    assert best_single(samples).tolist() == [1, 0, 0]
 
 
 def test_the_loss_is_scikit_learns_with_each_patient_counting_once():
     chances, patients = np.random.default_rng(3).uniform(0.1, 0.9, (2, 6)), [5, 5, 5, 5, 9, 7]
     fused = 0.3 * chances[0] + 0.7 * chances[1]
     expected = log_loss([1] * 6, fused, labels=[0, 1], sample_weight=[0.25] * 4 + [1, 1])
-    evidence, weights = evidence_from(chances, patients), np.array([0.3, 0.7])
-    assert evidence.mean_losses(weights[None])[0] == pytest.approx(expected, 1e-5)
-    assert evidence.patient_losses(weights).mean() == pytest.approx(expected, 1e-5)
+    samples, weights = samples_from(chances, patients), np.array([0.3, 0.7])
+    assert samples.mean_losses(weights[None])[0] == pytest.approx(expected, 1e-5)
+    assert samples.patient_losses(weights).mean() == pytest.approx(expected, 1e-5)
 
 
 def test_islands_receive_their_neighbours_best():
@@ -133,12 +132,12 @@ def test_a_small_sample_of_voxels_gives_nearly_the_whole_volumes_loss(seed, shar
         for shift, axis in ((2, 1), (-3, 2))
     ]
     weights = np.array([share, 1 - share])
-    sample = sample_case(members, truth, 600, np.zeros(1))
+    sample = sample_case(members, truth, 600)
     exact = ((fuse(members, weights) - truth) ** 2).sum() / truth.sum()
     assert sample.probabilities.shape == (2, 600, 1)
-    assert Evidence.gather([sample], [0], "brier").case_losses(weights)[0] == pytest.approx(
-        exact, 0.12
-    )
+    assert Samples.gather([sample], [0], np.zeros(1), "brier").case_losses(weights)[
+        0
+    ] == pytest.approx(exact, 0.12)
 
 
 @given(seed=st.integers(0, 10**6), members=st.integers(1, 8), strength=st.floats(0, 1e6))

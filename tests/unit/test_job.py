@@ -107,3 +107,10 @@ def test_the_jobs_that_ship_are_valid_and_can_be_run_as_commands(request):
         check_names(load_job(file))
         assert file.read_text().startswith("#!/usr/bin/env -S tumorboard train\n")
         assert file.stat().st_mode & 0o100
+
+
+@pytest.mark.parametrize("name", ["0123", "2024_01", "12:30", "no", "1e3"])
+def test_a_folder_keeps_its_name_where_yaml_would_see_a_number_or_a_truth_value(tmp_path, name):
+    (tmp_path / "job.yaml").write_text(f"data: {name}\nseed: 010\n")
+    job = load_job(tmp_path / "job.yaml")
+    assert (job.data, job.seed) == (name, 10)

@@ -8,6 +8,7 @@ from support.sandbox import TINY
 from tumorboard.datasets.cache import Cache
 from tumorboard.datasets.mask_scheme import BINARY
 from tumorboard.errors import TumorboardError
+from tumorboard.export.onnx_export import export_member
 from tumorboard.inference.runtimes import OnnxRuntime, TorchRuntime
 from tumorboard.members.adapters import SliceWise
 from tumorboard.members.build import build_member
@@ -15,10 +16,9 @@ from tumorboard.members.heads import MODELS as HEADS
 from tumorboard.members.monai_models import MODELS
 from tumorboard.members.published import MODELS as PUBLISHED
 from tumorboard.members.registry import find_family
-from tumorboard.members.spec import MemberSpec, Slot
+from tumorboard.members.spec import IOSpec, MemberSpec
 from tumorboard.tasks import Classification, Segmentation
-from tumorboard.training.export import export_member
-from tumorboard.training.lesson import Lesson
+from tumorboard.training.config import TrainConfig
 from tumorboard.training.loop import train_network
 
 PICTURE, VOLUME = (40, 36), (24, 20, 16)
@@ -49,7 +49,7 @@ CONTRACT = [
 ]
 
 
-def lesson_for(spec, window, folder):
+def config_for(spec, window, folder):
     """Eight cases: a bright block in one corner or the other."""
     family, name = find_family(spec)
     dense = family.is_dense(name) or spec.task == "segment"
@@ -67,7 +67,7 @@ def lesson_for(spec, window, folder):
                 "amounts": target.reshape(len(target), -1).sum(1),
             }
         )
-    return Lesson(
+    return TrainConfig(
         name="member",
         task=task,
         window=window,
@@ -86,20 +86,20 @@ def lesson_for(spec, window, folder):
 @pytest.mark.parametrize(("member", "window"), CONTRACT, ids=lambda value: str(value)[:36])
 def test_a_member_learns_saves_loads_and_exports(member, window, tmp_path):
     spec = MemberSpec(**member, pretrained=False)
-    lesson = lesson_for(spec, window, tmp_path)
-    slot = Slot(1, len(lesson.task.outputs), window, lesson.task.dense)
-    images, truth = lesson.cache.stack("image").astype(np.float32), lesson.cache.stack("target") > 0
-    network = build_member(spec, slot, seed=0).network
+    config = config_for(spec, window, tmp_path)
+    io = IOSpec(1, len(config.task.outputs), window, config.task.dense)
+    images, truth = config.cache.stack("image").astype(np.float32), config.cache.stack("target") > 0
+    network = build_member(spec, io, seed=0).network
 
-    train_network(network, lesson, torch.device("cpu"))
-    export_member("member", network, lesson.examples(), tmp_path)
+    train_network(network, config, torch.device("cpu"))
+    export_member("member", network, config.examples(), tmp_path)
 
     logits = OnnxRuntime(tmp_path / "model.onnx", 1)(images)
-    tallies = [
-        lesson.task.tally(lesson.task.activate(a), b) for a, b in zip(logits, truth, strict=True)
+    counts = [
+        config.task.count(config.task.activate(a), b) for a, b in zip(logits, truth, strict=True)
     ]
-    assert lesson.task.scores(np.stack(tallies), np.arange(8))[lesson.task.headline] > 0.7
-    reloaded = build_member(spec, slot, seed=1).network
+    assert config.task.scores(np.stack(counts), np.arange(8))[config.task.headline] > 0.7
+    reloaded = build_member(spec, io, seed=1).network
     reloaded.load_state_dict(load_file(tmp_path / "weights.safetensors"))
     assert np.allclose(TorchRuntime(reloaded)(images), logits, atol=1e-3, rtol=1e-3)
 
@@ -131,7 +131,7 @@ def test_weights_that_cannot_be_had_are_an_error_and_no_other_host_is_tried(
     monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path))
     monkeypatch.setattr(torch.hub, "download_url_to_file", lambda *a, **k: other_hosts.append(a))
     with pytest.raises(TumorboardError, match="Could not get the pretrained weights"):
-        build_member(MemberSpec(**member), Slot(1, 2, (64, 64), "encoder" in member), 0)
+        build_member(MemberSpec(**member), IOSpec(1, 2, (64, 64), "encoder" in member), 0)
     assert other_hosts == []
 
 
@@ -140,7 +140,7 @@ def test_pretrained_weights_are_the_default():
         file = huggingface_hub.hf_hub_download("timm/resnet18.a1_in1k", "model.safetensors")
     except OSError:
         pytest.skip("the model hub cannot be reached")
-    built = build_member(MemberSpec(model="timm/resnet18"), Slot(1, 2, (64, 64), False), 0)
+    built = build_member(MemberSpec(model="timm/resnet18"), IOSpec(1, 2, (64, 64), False), 0)
     key = "layer2.0.conv1.weight"
     assert torch.equal(built.network.state_dict()[key], load_file(file)[key])
     assert (built.weights, built.licence) == ("timm/resnet18.a1_in1k", "apache-2.0")
@@ -149,11 +149,11 @@ def test_pretrained_weights_are_the_default():
 def test_a_factory_that_does_not_fit_the_task_is_refused():
     spec = MemberSpec(model=TINY.replace(":tiny", ":wrong_shape"))
     with pytest.raises(TumorboardError, match=r"where the task needs \(1, 2\)"):
-        build_member(spec, Slot(1, 2, (16, 16), False), 0)
+        build_member(spec, IOSpec(1, 2, (16, 16), False), 0)
 
 
 def test_an_export_that_disagrees_with_pytorch_is_refused(tmp_path):
     spec = MemberSpec(model=TINY.replace(":tiny", ":branching"))
-    network = build_member(spec, Slot(1, 2, (16, 16), False), 0).network
+    network = build_member(spec, IOSpec(1, 2, (16, 16), False), 0).network
     with pytest.raises(TumorboardError, match="other answers in ONNX"):
         export_member("odd", network, np.ones((2, 1, 16, 16), np.float32), tmp_path)

@@ -8,23 +8,26 @@ from hypothesis import strategies as st
 
 from scans.scan_files import write_nifti
 from support.sandbox import TINY
-from tumorboard.datasets.audit import audit_data
 from tumorboard.datasets.mask_scheme import BINARY
-from tumorboard.datasets.splits import split_cases
 from tumorboard.errors import TumorboardError
 from tumorboard.job import load_job
+from tumorboard.pipeline.run import open_run
+from tumorboard.pipeline.stages.audit import audit_and_split
+from tumorboard.pipeline.stages.cache import cache_cases
+from tumorboard.pipeline.work_items import assign
 from tumorboard.planning.budget import Budget
+from tumorboard.planning.configs import is_one_sided
 from tumorboard.planning.hardware import ASSUMED, Hardware, Speed
-from tumorboard.planning.members import choose_tasks, name_members
+from tumorboard.planning.plan import make_plan
 from tumorboard.planning.planner import Planner
-from tumorboard.planning.preparation import Preparation, is_one_sided
-from tumorboard.planning.preprocessing import choose_patch, choose_preprocessing
+from tumorboard.planning.preprocessing import choose_patch
 from tumorboard.preprocess.preprocessing import Preprocessing
+from tumorboard.reports.screen import Screen
 from tumorboard.scans import GREY, Channels
 from tumorboard.tasks import Classification, Segmentation
 
 
-def course_for(folder, air=0, tissue=400, lesion=800, lesion_x=lambda case: 8 + 7 * case):
+def planned(folder, air=0, tissue=400, lesion=800, lesion_x=lambda case: 8 + 7 * case):
     for case in range(10):
         image = np.full((90, 60, 40), air, np.int16)
         noise = np.random.default_rng(case).integers(0, 30, (82, 40, 32))
@@ -36,24 +39,22 @@ def course_for(folder, air=0, tissue=400, lesion=800, lesion_x=lambda case: 8 + 
         write_nifti(folder / f"data/imagesTr/case_{case}.nii", image)
         write_nifti(folder / f"data/labelsTr/case_{case}.nii", mask)
     settings = {"members": [TINY], "preprocess.size": 16, "split.test": 0, "split.validation": 0}
-    job, hardware = load_job(None, settings.items()), Hardware(2)
-    audit = audit_data(folder / "data", folder)
-    split = split_cases(audit, job.split, 0)
-    (task,) = choose_tasks(job, audit, [one.case for one in split.train])
-    planner = Planner([task], split.train, 3, hardware, ASSUMED[False], 60)
-    preprocessing = choose_preprocessing(audit, task, split.train, job.preprocess, planner)
-    preparation = Preparation(job, audit, split, hardware, folder, lambda items, *_: items)
-    return preparation.course(
-        task, name_members(job.members, [task.name])[task.name], preprocessing
+    job = load_job(None, (settings | {"data": folder / "data", "store": folder / "store"}).items())
+    with open_run(job, Screen(quiet=True), time.monotonic()) as run:
+        data = audit_and_split(run)
+        plan = make_plan(job, data.audit, data.split, Hardware(2), ASSUMED[False], 60)
+        (assignment,) = assign(run, cache_cases(run, plan))
+    return SimpleNamespace(
+        config=assignment.config, preprocessing=assignment.task.plan.preprocessing
     )
 
 
 def test_mr_is_cropped_and_mirrored_and_patches_are_drawn_to_small_lesions(tmp_path):
-    course = course_for(tmp_path)
-    lesson, chosen = course.pupils[0].lessons[0], course.preprocessing
+    plan = planned(tmp_path)
+    config, chosen = plan.config, plan.preprocessing
     assert (chosen.spacing, chosen.crop, chosen.ct_window) == ((1, 2, 3), True, None)
-    assert lesson.augmentation.flip
-    images, targets = (tensor.numpy() for tensor in lesson.feed().batch(0, 100).values())
+    assert config.augmentation.flip
+    images, targets = (tensor.numpy() for tensor in config.loader().batch(0, 100).values())
     assert 40 < targets.any((1, 2, 3, 4)).sum() < 80
     assert images[targets == 1].min() > 1.7
 
@@ -67,12 +68,12 @@ def test_a_patch_fits_in_a_typical_volume_and_in_the_window(extent, patch):
 
 
 def test_ct_is_recognised_and_windowed_round_the_labelled_tissue(tmp_path):
-    low, high = course_for(tmp_path, air=-1024, tissue=20, lesion=90).preprocessing.ct_window
+    low, high = planned(tmp_path, air=-1024, tissue=20, lesion=90).preprocessing.ct_window
     assert -200 < low < 20 and 90 < high < 300
 
 
 def test_a_structure_that_is_always_on_one_side_is_not_mirrored(tmp_path):
-    assert not course_for(tmp_path, lesion_x=lambda case: 20).pupils[0].lessons[0].augmentation.flip
+    assert not planned(tmp_path, lesion_x=lambda case: 20).config.augmentation.flip
 
 
 @pytest.mark.parametrize(
@@ -86,11 +87,12 @@ def test_a_structure_that_is_always_on_one_side_is_not_mirrored(tmp_path):
     ],
 )
 def test_a_class_that_is_named_for_a_side_is_not_mirrored(name, sided):
-    assert is_one_sided(Classification(classes=(name, "other")), None) == sided
+    no_regions = SimpleNamespace(shape=lambda case, name: (2, 32, 0))
+    assert is_one_sided(Classification(classes=(name, "other")), no_regions) == sided
 
 
 def test_nothing_is_cropped_if_masks_lie_in_the_dark(tmp_path):
-    assert not course_for(tmp_path, lesion=0).preprocessing.crop
+    assert not planned(tmp_path, lesion=0).preprocessing.crop
 
 
 @given(st.integers(1, 8), st.integers(1, 64), st.integers(0, 8), st.integers(1, 40))
@@ -110,7 +112,7 @@ def test_small_members_share_cards_and_leave_none_idle(nodes, cores, cards, memb
 
 
 def planner_for(seconds, hardware, speed, cases=2000, masked=True):
-    case = SimpleNamespace(label="a", mask="mask" if masked else None)
+    case = SimpleNamespace(label="a", mask="mask" if masked else None, lesion_free=False)
     training = [SimpleNamespace(case=case, shape=(256, 256), group=n // 10) for n in range(cases)]
     tasks = [Classification(classes=("a", "b")), Segmentation(scheme=BINARY)]
     return Planner(tasks, training, 2, hardware, speed, seconds)
@@ -136,4 +138,4 @@ def test_segmenters_share_weights_only_if_every_case_has_a_mask():
 
 def test_a_time_limit_that_cannot_be_kept_is_refused():
     with pytest.raises(TumorboardError, match="Give --time-limit 4m or more"):
-        Budget(time.monotonic(), 60).training_deadline(assessment_seconds=110)
+        Budget(time.monotonic(), 60).training_deadline(reserve=110)

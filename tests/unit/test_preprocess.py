@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 from scans.scan_files import AFFINE, phantom, reoriented
 from tumorboard.datasets.cache import Cache
 from tumorboard.errors import LimitError
-from tumorboard.inference.windows import run_windows
 from tumorboard.preprocess.preprocessing import Preprocessing
 from tumorboard.preprocess.resample import resize
+from tumorboard.preprocess.windows import run_windows
 from tumorboard.scans import Channels
 from tumorboard.scans.scan import Grid, Scan
 from tumorboard.training.augment import augment

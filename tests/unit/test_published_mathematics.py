@@ -20,7 +20,7 @@ from tumorboard.members.heads import MODELS as HEADS
 from tumorboard.members.published.nas_unet import Cell
 from tumorboard.members.published.pdcnn import CrossChannelNorm, Pdcnn, SameConv
 from tumorboard.members.published.transformer import sinusoidal_positions
-from tumorboard.members.spec import MemberSpec, Slot
+from tumorboard.members.spec import IOSpec, MemberSpec
 from tumorboard.preprocess.fuzzy_c_means import fuzzy_c_means
 from tumorboard.preprocess.steps import Clahe, Median, SkullStrip
 from tumorboard.preprocess.texture import Texture, brightest_cluster
@@ -50,7 +50,7 @@ def test_the_fuzzy_layer_gives_equations_4_to_6_and_learns_alpha_and_beta(shape)
 )
 def test_every_fuzzy_layer_of_a_segmenter_shapes_its_output(model, shape):
     spec = MemberSpec(model=model, pretrained=False, fuzzy=True)
-    network = build_member(spec, Slot(1, 1, shape, True), 0).network
+    network = build_member(spec, IOSpec(1, 1, shape, True), 0).network
     network(torch.rand(1, 1, *shape)).sum().backward()
     layers = [layer for layer in network.modules() if isinstance(layer, FuzzyLayer)]
     assert len(layers) >= 3 and all(layer.alpha.grad != 0 for layer in layers)
@@ -71,7 +71,7 @@ def test_a_cell_is_wired_as_its_genotype_says():
 
 def test_each_level_of_unet3plus_takes_all_five_scales():
     spec = MemberSpec(model="tumorboard/unet3plus", pretrained=False)
-    network = build_member(spec, Slot(1, 1, (64, 64), True), 0).network
+    network = build_member(spec, IOSpec(1, 1, (64, 64), True), 0).network
     encoded, decoded = [64, 64, 128, 256, 512], 40
     for level, bridges in zip((3, 2, 1, 0), network.bridges, strict=True):
         expected = encoded[: level + 1] + [decoded] * (3 - level) + encoded[4:]

@@ -15,7 +15,7 @@ from tumorboard.bundles.store import open_store
 from tumorboard.errors import StorageError, TumorboardError
 from tumorboard.reports.scores_text import print_versions
 from tumorboard.reports.screen import Screen
-from tumorboard.storage import Folder, open_place
+from tumorboard.storage import Folder, open_storage
 from tumorboard.storage.bucket import Bucket
 
 FAMILIAR = "knowledge/classify.familiar.safetensors"
@@ -85,8 +85,8 @@ def test_a_manifest_of_format_1_that_contradicts_itself_is_refused(edit, tmp_pat
 
 def test_on_s3_format_1_opens_and_a_sealed_bundle_cannot_pass_for_it(moto, tmp_path):
     store, bundle = open_store(moto), copy_as(RELEASED, "v1", tmp_path)
-    (store.place / "v1").upload({name: bundle / name for name in Folder(bundle).files()})
-    store.place.write("v1/manifest.json", edited(bundle, OTHER_EDITS["all of format 1"]))
+    (store.storage / "v1").upload({name: bundle / name for name in Folder(bundle).files()})
+    store.storage.write("v1/manifest.json", edited(bundle, OTHER_EDITS["all of format 1"]))
     assert_refused(store, "v1", "manifest.json was changed")
     assert store.publish(Bundle(RELEASED)).manifest.format == 1
     assert tumorboard.load(moto).version == RELEASED.name
@@ -104,9 +104,9 @@ def test_a_seal_outlasts_reformatting_and_fields_that_are_added_later(tmp_path):
 def test_the_list_shows_damage_without_downloading(store, tmp_path, capsys, monkeypatch):
     for version in ("whole", "missing", "cut", "lost"):
         store.publish(Bundle(copy_as(RELEASED, version, tmp_path)))
-    (store.place / "missing/members/wide").remove()
-    store.place.write("cut/members/wide/model.onnx", b"cut")
-    (store.place / "lost").remove()
+    (store.storage / "missing/members/wide").remove()
+    store.storage.write("cut/members/wide/model.onnx", b"cut")
+    (store.storage / "lost").remove()
     # On S3, this machine's cache still has whole copies.
     for version in ("missing", "cut"):
         with pytest.raises(TumorboardError, match="damaged: members/wide/model"):
@@ -123,10 +123,10 @@ def test_the_list_shows_damage_without_downloading(store, tmp_path, capsys, monk
 
 def test_single_files_are_deleted_and_a_missing_one_is_no_error(store):
     for name in ("a", "in/b", "in/c"):
-        store.place.write(name, b"")
-    store.place.delete(["a", "in/b", "never"])
-    store.place.delete([])
-    assert list(store.place.files()) == ["in/c"]
+        store.storage.write(name, b"")
+    store.storage.delete(["a", "in/b", "never"])
+    store.storage.delete([])
+    assert list(store.storage.files()) == ["in/c"]
 
 
 def test_a_file_that_cannot_be_deleted_is_an_error_and_the_rest_go(tmp_path, monkeypatch):
@@ -147,7 +147,7 @@ def test_a_file_that_cannot_be_deleted_is_an_error_and_the_rest_go(tmp_path, mon
 
 
 def test_a_deletion_that_s3_refuses_in_its_reply_is_an_error(moto):
-    place = open_place(moto)
+    place = open_storage(moto)
     for name in ("locked", "free"):
         place.write(name, b"")
     resource = f"arn:aws:s3:::{moto.removeprefix('s3://')}/locked"
@@ -175,7 +175,7 @@ def test_the_aws_setting_decides_whether_checksums_are_sent(setting, s3, tmp_pat
         return send(session, request)
 
     monkeypatch.setattr(URLLib3Session, "send", watching)
-    place, sizes = open_place(s3), {"small": 10, "in-parts": 9_000_000}
+    place, sizes = open_storage(s3), {"small": 10, "in-parts": 9_000_000}
     for name, size in sizes.items():
         (tmp_path / name).write_bytes(bytes(size))
     place.upload({name: tmp_path / name for name in sizes})

@@ -19,11 +19,11 @@ from tumorboard.tasks import Classification, Findings, Segmentation
 def dice_scores(*cases):
     """Each case is (patient, predicted, true), with masks as strings of 0 and 1."""
     task = Segmentation(scheme=BINARY)
-    tallies = [
-        task.tally(np.array([[*found]], float), np.array([[*real]]) == "1")
+    counts = [
+        task.count(np.array([[*found]], float), np.array([[*real]]) == "1")
         for _, found, real in cases
     ]
-    return task.scores(np.stack(tallies), np.array([case[0] for case in cases]))
+    return task.scores(np.stack(counts), np.array([case[0] for case in cases]))
 
 
 def test_dice_is_pooled_over_a_patients_slices_and_averaged_over_patients():
@@ -129,8 +129,8 @@ def test_missed_and_false_lesions_count_by_region():
     task, whole = Segmentation(scheme=BRATS_2021), np.array([[1, 1], [1, 0], [1, 0]])
     no_rim = whole * [[1], [1], [0]]
     pairs = [(no_rim, whole), (no_rim, whole), (whole, no_rim), (whole, whole)]
-    tallies = np.stack([task.tally(found.astype(float), real > 0) for found, real in pairs])
-    scores = task.scores(tallies, np.arange(4))
+    counts = np.stack([task.count(found.astype(float), real > 0) for found, real in pairs])
+    scores = task.scores(counts, np.arange(4))
     assert (scores["cases_with_missed_lesion"], scores["cases_with_false_lesion"]) == (2, 1)
     assert [*scores["cases_with_missed_lesion_by_region"].items()] == [
         ("whole_tumour", 0),
@@ -154,8 +154,8 @@ def test_ignored_voxels_count_as_if_they_were_cut_out(seed):
     assert logits.grad[..., counted].all() and not logits.grad[..., ~counted].any()
     answer = task.activate(logits[0].detach().numpy())
     np.testing.assert_array_equal(
-        task.tally(answer, truth[0] * 0.8 + 0.1),
-        task.tally(answer[..., counted], regions[0][..., counted] > 0),
+        task.count(answer, truth[0] * 0.8 + 0.1),
+        task.count(answer[..., counted], regions[0][..., counted] > 0),
     )
 
 

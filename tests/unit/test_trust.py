@@ -10,24 +10,24 @@ from monai.metrics import compute_hausdorff_distance
 
 from tumorboard.datasets.mask_scheme import BINARY
 from tumorboard.ensemble.calibration import calibrate
-from tumorboard.ensemble.evidence import Evidence, sample_case
 from tumorboard.ensemble.familiarity import Familiarity
+from tumorboard.ensemble.samples import Samples, sample_case
 from tumorboard.ensemble.shapley import contributions
+from tumorboard.export.onnx_export import export_member
 from tumorboard.inference.grad_cam import GradCam
 from tumorboard.tasks import Classification, Segmentation
 from tumorboard.tasks.intervals import interval
 from tumorboard.tasks.shapes import hausdorff_95
-from tumorboard.training.export import export_member
 
 TASK = Classification(classes=("a", "b", "c"))
 
 
-def evidence_of(members, labels, patients=None):
+def samples_of(members, labels, patients=None):
     samples = [
-        sample_case(list(case), np.eye(3)[label], 1, np.zeros(1))
+        sample_case(list(case), np.eye(3)[label], 1)
         for case, label in zip(np.swapaxes(members, 0, 1), labels, strict=True)
     ]
-    return Evidence.gather(samples, patients or range(len(labels)), "log_loss")
+    return Samples.gather(samples, patients or range(len(labels)), np.zeros(1), "log_loss")
 
 
 def honest_cases(count, seed=0):
@@ -39,7 +39,7 @@ def honest_cases(count, seed=0):
 def test_calibration_undoes_overconfidence():
     chances, labels = honest_cases(3000)
     boastful = TASK.calibrated(chances.T, 2.5, 0).T
-    slope = calibrate(evidence_of([boastful], labels), np.ones(1), TASK.calibrated).slope
+    slope = calibrate(samples_of([boastful], labels), np.ones(1), TASK.calibrated).slope
     errors = [
         TASK.scores(np.stack([said, np.eye(3)[labels]], 1), np.arange(3000))["calibration_error"]
         for said in (boastful, TASK.calibrated(boastful.T, slope, 0).T)
@@ -55,18 +55,18 @@ def test_calibration_moves_only_as_far_as_many_patients_ask(sizes_of_wrong_patie
     sizes = [12] * 24 + sizes_of_wrong_patients
     patients = np.repeat(np.arange(len(sizes)), sizes)
     said = np.tile([0.98, 0.01, 0.01], (len(patients), 1))
-    evidence = evidence_of([said], (patients >= 24).astype(int), patients.tolist())
-    slope = calibrate(evidence, np.ones(1), TASK.calibrated).slope
+    samples = samples_of([said], (patients >= 24).astype(int), patients.tolist())
+    slope = calibrate(samples, np.ones(1), TASK.calibrated).slope
     assert slope < 0.6 if changes else 0.9 < slope < 1.25
 
 
 @pytest.mark.parametrize("copies", [1, 6, 11])
 def test_contributions_add_up_and_a_misleading_member_takes_away(copies):
     chances, labels = honest_cases(300)
-    evidence = evidence_of([chances] * (1 + copies) + [np.roll(chances, 1, 1)], labels)
-    *good, misleading = contributions(evidence)
+    samples = samples_of([chances] * (1 + copies) + [np.roll(chances, 1, 1)], labels)
+    *good, misleading = contributions(samples)
     guessing = -np.log(np.bincount(labels)[labels] / 300).mean()
-    together = evidence.mean_losses(np.full((1, 2 + copies), 1 / (2 + copies)))[0]
+    together = samples.mean_losses(np.full((1, 2 + copies), 1 / (2 + copies)))[0]
     assert sum(good) + misleading == pytest.approx(
         guessing - together, abs=0.02 if copies > 8 else 1e-5
     )
@@ -78,16 +78,16 @@ def test_new_patients_are_familiar_though_each_patients_slices_are_alike():
     patients = np.repeat(np.arange(60), 20)
     known = random.normal(size=(60, 30))[patients] + 0.01 * random.normal(size=(1200, 30))
     familiarity, new = Familiarity.fit(known, patients), random.normal(size=(1000, 30))
-    assert (familiarity.strangeness(new) > 1).mean() < 0.05
-    assert (familiarity.strangeness(3 * new) > 1).mean() > 0.95
+    assert (familiarity.ood_score(new) > 1).mean() < 0.05
+    assert (familiarity.ood_score(3 * new) > 1).mean() > 0.95
 
 
 def test_what_lies_between_two_kinds_of_scan_is_unfamiliar():
     random = np.random.default_rng(0)
     known, new = random.normal(size=(2, 600, 4)) + 40 * (np.arange(600)[:, None] % 2)
     familiarity = Familiarity.fit(known, np.arange(600) // 10)
-    assert (familiarity.strangeness(new) > 1).mean() < 0.05
-    assert familiarity.strangeness(np.full(4, 20.0)) > 1
+    assert (familiarity.ood_score(new) > 1).mean() < 0.05
+    assert familiarity.ood_score(np.full(4, 20.0)) > 1
 
 
 def test_intervals_resample_patients_not_slices_and_leads_are_paired():
@@ -107,10 +107,10 @@ def test_intervals_resample_patients_not_slices_and_leads_are_paired():
 def test_the_headline_of_the_bootstrap_is_the_tasks_own(seed):
     random, task = np.random.default_rng(seed), Segmentation(scheme=BINARY)
     masks = random.random((12, 2, 1, 5)) * random.integers(2, size=(12, 2, 1, 1))
-    tallies = np.stack([task.tally(found, real > 0.5) for found, real in masks])
+    counts = np.stack([task.count(found, real > 0.5) for found, real in masks])
     patients = random.integers(5, size=12)
-    expected = task.scores(tallies, patients)[task.headline] or 0
-    assert interval(task.shares(tallies, patients)).value == pytest.approx(expected)
+    expected = task.scores(counts, patients)[task.headline] or 0
+    assert interval(task.shares(counts, patients)).value == pytest.approx(expected)
 
 
 @pytest.mark.filterwarnings("ignore::FutureWarning")

@@ -9,7 +9,8 @@ import pytest
 from PIL import Image
 
 import tumorboard
-from support.sandbox import PICTURES, RELEASED, copy_as, manifest_of, read_table, write_table
+from support.sandbox import PICTURES, RELEASED, copy_as, read_table, write_table
+from tumorboard.bundles.bundle import Bundle
 from tumorboard.datasets.mask_scheme import BINARY
 from tumorboard.datasets.options import SplitOptions
 from tumorboard.datasets.phantoms import KINDS, write_phantoms
@@ -74,11 +75,11 @@ def test_which_classes_come_with_a_lesion_is_learned_from_training_cases_only(tm
 
 
 def test_a_contradiction_sends_the_answer_to_review(tmp_path):
-    scan, panels = PICTURES / "scans/bright.png", manifest_of(RELEASED)["panels"]
+    scan, panels = PICTURES / "scans/bright.png", Bundle(RELEASED).manifest.model_dump()["panels"]
     panels[0]["task"]["classes"] = ["no_tumor", "dark", "ring"]
     healthy = tumorboard.load(copy_as(RELEASED, "v1", tmp_path, panels=panels)).predict(scan)
     assert healthy.review_reasons == ("The class is 'no_tumor', but a lesion is drawn.",)
-    panels = manifest_of(RELEASED)["panels"]
+    panels = Bundle(RELEASED).manifest.model_dump()["panels"]
     panels[1]["task"]["threshold"] = 1.0
     empty = tumorboard.load(copy_as(RELEASED, "v2", tmp_path, panels=panels)).predict(scan)
     assert empty.review_reasons == ("The class is 'bright', but the mask is empty.",)
@@ -97,9 +98,9 @@ def test_a_contradiction_sends_the_answer_to_review(tmp_path):
 )
 def test_a_model_is_held_against_the_commonest_class(said, real, warning):
     task = Classification(classes=("a", "b"))
-    tallies = np.eye(2)[[["ab".index(c) for c in pair] for pair in zip(said, real, strict=True)]]
-    score = task.scores(tallies, np.arange(40))["accuracy"]
-    lines = score_warnings(score, baseline_of(task, tallies, np.arange(40)), None)
+    counts = np.eye(2)[[["ab".index(c) for c in pair] for pair in zip(said, real, strict=True)]]
+    score = task.scores(counts, np.arange(40))["accuracy"]
+    lines = score_warnings(score, baseline_of(task, counts, np.arange(40)), None)
     assert re.search(warning, " ".join(lines))
 
 
@@ -126,8 +127,8 @@ def test_one_patient_gives_no_interval_and_no_verdict(tmp_path, capsys):
 
 def test_patients_with_nothing_to_score_do_not_make_an_interval():
     task, lesion = Segmentation(scheme=BINARY), np.eye(3, 4)[None]
-    tallies = np.stack([task.tally(lesion * n, lesion * n > 0) for n in (1, 0, 0)])
-    assert interval(task.shares(tallies, np.arange(3))) == (1, None, None)
+    counts = np.stack([task.count(lesion * n, lesion * n > 0) for n in (1, 0, 0)])
+    assert interval(task.shares(counts, np.arange(3))) == (1, None, None)
 
 
 def test_without_ids_nothing_is_said_to_be_of_patients(tmp_path, capsys):

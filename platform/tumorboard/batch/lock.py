@@ -10,7 +10,7 @@ from contextlib import ExitStack, contextmanager, suppress
 
 from tumorboard.errors import StorageError, TumorboardError
 from tumorboard.folders import locked
-from tumorboard.storage import Folder, Place
+from tumorboard.storage import Folder, Storage
 
 _LEASE_FOLDER = ".running"
 _RENEWAL_SECONDS = 2.0
@@ -18,7 +18,7 @@ _LEASE_SECONDS = 20.0
 
 
 @contextmanager
-def only_writer(out: Place) -> Iterator[None]:
+def only_writer(out: Storage) -> Iterator[None]:
     with ExitStack() as held:
         try:
             if isinstance(out, Folder):
@@ -34,7 +34,7 @@ def only_writer(out: Place) -> Iterator[None]:
 
 
 @contextmanager
-def _lease(leases: Place) -> Iterator[None]:
+def _lease(leases: Storage) -> Iterator[None]:
     """S3 has no locks, so the holder keeps rewriting a file, which lapses if it is killed."""
     name, released = _acquire(leases), threading.Event()
 
@@ -53,7 +53,7 @@ def _lease(leases: Place) -> Iterator[None]:
             leases.delete([name])
 
 
-def _acquire(leases: Place) -> str:
+def _acquire(leases: Storage) -> str:
     """Each run writes before it lists, so of two that start together, one at most is alone."""
     first_tags: dict[str, str] = {}
     while True:

@@ -15,7 +15,7 @@ from tumorboard.bundles.store import new_version
 from tumorboard.errors import StorageError, TumorboardError
 from tumorboard.scans import stem_of
 from tumorboard.scans.find import PREDICTED_FOLDER
-from tumorboard.storage import Place
+from tumorboard.storage import Storage
 from tumorboard.workers import ordered_map
 
 TABLE_FILE = "predictions.csv"
@@ -27,9 +27,9 @@ _COPIES_AT_ONCE = 8
 
 
 class Output:
-    def __init__(self, place: Place, settings: str) -> None:
+    def __init__(self, storage: Storage, settings: str) -> None:
         """`settings` is a digest of the model and of the options that change an answer."""
-        self._place, self._notes = place, place / _NOTES_FOLDER / settings
+        self._storage, self._notes = storage, storage / _NOTES_FOLDER / settings
         self._files: set[str] = set()
         self.rows: dict[str, list[Row]] = {}
         """By shard."""
@@ -53,42 +53,44 @@ class Output:
             rows.append(row := dict(result.row))
             for column, (ending, content) in result.files.items():
                 row[column] = name = _file_name(row["input"], ending, content)
-                self._place.write(name, content, durable=False)
+                self._storage.write(name, content, durable=False)
                 sizes[name] = len(content)
         self._notes.write(digest, json.dumps({"rows": rows, "sizes": sizes}).encode(), False)
         self.rows[digest] = rows
         self._files.update(sizes)
 
-    def finish(self, tables: Mapping[str, bytes]) -> Place | None:
+    def finish(self, tables: Mapping[str, bytes]) -> Storage | None:
         """Writes the tables. Returns where the results that they replace now are, if anywhere."""
         present = self._present().keys()
         if missing := self._files - present:
             raise TumorboardError(
-                f"{self._place}/{min(missing)} was removed during the run. Give the command again."
+                f"{self._storage}/{min(missing)} was removed during the run. Run it again."
             )
-        old = {name: text for name in (TABLE_FILE, POOLED_FILE) if (text := self._place.read(name))}
+        old = {
+            name: text for name in (TABLE_FILE, POOLED_FILE) if (text := self._storage.read(name))
+        }
         unused, earlier = present - self._files, None
         if unused or any(tables.get(name) != text for name, text in old.items()):
             cells = re.split(r"[,;\"\t\r\n]", old.get(TABLE_FILE, b"").decode(errors="replace"))
             earlier = self._keep([*old, *unused | (present & set(cells))])
         # In this order, a run that stops here leaves no table beside another run's files.
-        self._place.delete(old.keys() & {POOLED_FILE})
+        self._storage.delete(old.keys() & {POOLED_FILE})
         for name, text in tables.items():
-            self._place.write(name, text)
-        self._place.delete(unused)
+            self._storage.write(name, text)
+        self._storage.delete(unused)
         with suppress(StorageError):
-            (self._place / _NOTES_FOLDER).remove()
+            (self._storage / _NOTES_FOLDER).remove()
         return earlier
 
     def _present(self) -> dict[str, int]:
-        files = (self._place / PREDICTED_FOLDER).files()
+        files = (self._storage / PREDICTED_FOLDER).files()
         return {f"{PREDICTED_FOLDER}/{name}": listed.size for name, listed in files.items()}
 
-    def _keep(self, names: Collection[str]) -> Place:
-        earlier = self._place / EARLIER_FOLDER / new_version()
+    def _keep(self, names: Collection[str]) -> Storage:
+        earlier = self._storage / EARLIER_FOLDER / new_version()
 
         def copy(name: str) -> None:
-            earlier.write(name, self._place.read(name) or b"", durable=False)
+            earlier.write(name, self._storage.read(name) or b"", durable=False)
 
         list(ordered_map(copy, names, _COPIES_AT_ONCE))
         return earlier

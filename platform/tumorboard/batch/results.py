@@ -7,12 +7,12 @@ from typing import Any
 from tumorboard.batch.shards import Copy, Shard
 from tumorboard.errors import ScanError, TumorboardError
 from tumorboard.folders import scratch_folder
-from tumorboard.inference.fusion import Consultation
+from tumorboard.inference.fusion import FusionInput
 from tumorboard.inference.isolation import attempt, attempt_batch
 from tumorboard.inference.prediction import Failure, Prediction
 from tumorboard.inference.predictor import Predictor
 from tumorboard.inference.preprocess import Prepared
-from tumorboard.inference.router import Wishes
+from tumorboard.inference.router import PredictOptions
 from tumorboard.reports.pictures import heat_files
 from tumorboard.scans import ScanSource, read_scan
 
@@ -28,25 +28,25 @@ class ScanResult:
 
 
 def answer_shard(
-    predictor: Predictor, shard: Shard, wishes: Wishes, copy: Copy | None = None
+    predictor: Predictor, shard: Shard, options: PredictOptions, copy: Copy | None = None
 ) -> Iterator[ScanResult]:
     def prepare(source: ScanSource) -> Prepared:
         return predictor.preprocess(read_scan(source.located(locate)))
 
-    def conclude(consultation: Consultation) -> ScanResult:
-        return _result_of(predictor.fusion(consultation), wishes)
+    def answer(fusion_input: FusionInput) -> ScanResult:
+        return result_of(predictor.fusion(fusion_input), options)
 
     with scratch_folder() as scratch:
         found, locate = shard.open(scratch, predictor.preprocess.sequences, copy)
         yield from (_failed(Failure(*problem)) for problem in found.problems)
         prepared = [attempt(prepare, source) for source in found.sources]
-    ready = [(one, wishes) for one in prepared if isinstance(one, Prepared)]
-    consultations = iter(attempt_batch(predictor.consult, ready))
+    ready = [(one, options) for one in prepared if isinstance(one, Prepared)]
+    fusion_inputs = iter(attempt_batch(predictor.run_members, ready))
     for source, one in zip(found.sources, prepared, strict=True):
-        heard = one if isinstance(one, Exception) else next(consultations)
-        if isinstance(heard, TumorboardError) and not isinstance(heard, ScanError):
-            raise heard  # a damaged bundle is no fault of this scan's
-        result = heard if isinstance(heard, Exception) else attempt(conclude, heard)
+        ran = one if isinstance(one, Exception) else next(fusion_inputs)
+        if isinstance(ran, TumorboardError) and not isinstance(ran, ScanError):
+            raise ran  # a damaged bundle is no fault of this scan's
+        result = ran if isinstance(ran, Exception) else attempt(answer, ran)
         yield _failed(Failure.of(source.name, result)) if isinstance(result, Exception) else result
 
 
@@ -70,12 +70,12 @@ def _failed(failure: Failure) -> ScanResult:
     return ScanResult({"input": failure.input, "status": failure.cause})
 
 
-def _result_of(prediction: Prediction, wishes: Wishes) -> ScanResult:
+def result_of(prediction: Prediction, options: PredictOptions) -> ScanResult:
     mask = prediction.encoded_mask()
     files: dict[str, tuple[str, bytes]] = {}
     for suffix, content in mask.files.items():
         column = "dicom_seg" if suffix.endswith(".dcm") else f"mask{suffix}" if files else "mask"
         files[column] = (f"_mask{suffix}", content)
-    for name, (suffix, content) in heat_files(prediction).items() if wishes.explain else ():
+    for name, (suffix, content) in heat_files(prediction).items() if options.explain else ():
         files[f"{name}_map"] = (f"_{name}{suffix}", content)
     return ScanResult(row_of(prediction) | {"dicom_seg_problem": mask.dicom_seg_problem}, files)

@@ -9,27 +9,30 @@ from pathlib import Path
 from tumorboard.batch.lock import only_writer
 from tumorboard.batch.output import POOLED_FILE, TABLE_FILE, Output
 from tumorboard.batch.results import Row, ScanResult, answer_shard
-from tumorboard.batch.shards import Shard, digest_of, make_shards
+from tumorboard.batch.shards import Shard, make_shards
 from tumorboard.batch.tables import pooled_table, predictions_table, task_columns
 from tumorboard.bundles.bundle import Bundle
 from tumorboard.errors import TumorboardError
 from tumorboard.folders import scratch_folder
 from tumorboard.inference.predictor import Predictor
-from tumorboard.inference.router import Wishes
+from tumorboard.inference.router import PredictOptions
+from tumorboard.keys import key_of
 from tumorboard.reports.screen import Screen
 from tumorboard.scans.acquisition import Overrides
 from tumorboard.scans.find import PREDICTED_FOLDER
-from tumorboard.storage import Folder, Place, is_s3, open_place
+from tumorboard.storage import Folder, Storage, is_s3, open_storage
 from tumorboard.workers import ordered_map
 
 ShardResults = Iterator[tuple[str, list[ScanResult]]]
-Spread = Callable[[Bundle, Mapping[str, Shard], Wishes], ShardResults]
+Spread = Callable[[Bundle, Mapping[str, Shard], PredictOptions], ShardResults]
 _PICTURES_IN_A_SHARD = 16
 
 
-def on_this_machine(bundle: Bundle, shards: Mapping[str, Shard], wishes: Wishes) -> ShardResults:
+def on_this_machine(
+    bundle: Bundle, shards: Mapping[str, Shard], options: PredictOptions
+) -> ShardResults:
     predictor = Predictor(bundle)
-    answer = partial(answer_shard, predictor, wishes=wishes)
+    answer = partial(answer_shard, predictor, options=options)
     results = ordered_map(lambda one: list(answer(one)), shards.values(), predictor.scans_at_once)
     return zip(shards, results, strict=True)
 
@@ -37,8 +40,8 @@ def on_this_machine(bundle: Bundle, shards: Mapping[str, Shard], wishes: Wishes)
 def predict_into(
     bundle: Bundle,
     inputs: Sequence[str],
-    out: Place,
-    wishes: Wishes,
+    out: Storage,
+    options: PredictOptions,
     pool_by: re.Pattern[str] | None,
     screen: Screen,
     spread: Spread = on_this_machine,
@@ -51,7 +54,7 @@ def predict_into(
     preprocessing = manifest.panels[0].preprocessing
     size = _PICTURES_IN_A_SHARD if preprocessing.dimensions == 2 else 1
     with only_writer(out), scratch_folder() as scratch:
-        output = Output(out, digest_of(manifest.model_dump_json(), wishes, sorted(series.items())))
+        output = Output(out, key_of(manifest.model_dump_json(), options, sorted(series.items())))
         made = make_shards(inputs, scratch, preprocessing.channels.names, series, size)
         shards = {shard.digest(): shard for shard in made}
         output.resume(shards)
@@ -59,11 +62,11 @@ def predict_into(
             screen.say(f"Kept {sum(map(len, output.rows.values()))} rows from an earlier run.")
         if waiting := {key: shard for key, shard in shards.items() if key not in output.rows}:
             for digest, results in screen.track(
-                spread(bundle, waiting, wishes), "predicting", len(waiting)
+                spread(bundle, waiting, options), "predicting", len(waiting)
             ):
                 output.add(digest, results)
         rows = [row for digest in shards for row in output.rows[digest]]
-        tables = {TABLE_FILE: predictions_table(manifest, rows, wishes.explain)}
+        tables = {TABLE_FILE: predictions_table(manifest, rows, options.explain)}
         if pool_by:
             tables[POOLED_FILE] = pooled_table(manifest, rows, pool_by)
         if earlier := output.finish(tables):
@@ -71,13 +74,13 @@ def predict_into(
     return rows
 
 
-def _refuse_own_files(inputs: Sequence[str], out: Place) -> None:
-    def prefix(place: Place) -> str:
+def _refuse_own_files(inputs: Sequence[str], out: Storage) -> None:
+    def prefix(place: Storage) -> str:
         return f"{os.path.realpath(place.path) if isinstance(place, Folder) else place}/"
 
     own = prefix(out / PREDICTED_FOLDER)
     for one in inputs:
-        if prefix(open_place(one) if is_s3(one) else Folder(Path(one))).startswith(own):
+        if prefix(open_storage(one) if is_s3(one) else Folder(Path(one))).startswith(own):
             raise TumorboardError(
                 f"{one}: this is among the masks and maps in {out}. Give the scans themselves."
             )

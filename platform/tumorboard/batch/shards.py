@@ -10,6 +10,7 @@ from pathlib import Path, PurePosixPath
 from typing import TypeVar
 
 from tumorboard.errors import StorageError
+from tumorboard.keys import key_of
 from tumorboard.scans import (
     SCAN_SUFFIXES,
     SEQUENCES,
@@ -29,7 +30,7 @@ from tumorboard.scans.find import PREDICTED_FOLDER
 from tumorboard.scans.formats import DICOM
 from tumorboard.scans.formats.detached import DATA_SUFFIXES, HEADER_SUFFIXES
 from tumorboard.scans.limits import MAX_DECODED_BYTES
-from tumorboard.storage import Place, is_s3, open_place
+from tumorboard.storage import Storage, is_s3, open_storage
 from tumorboard.storage.mirror import scans_under
 from tumorboard.workers import Locate, ordered_map, usable_cores
 
@@ -54,14 +55,10 @@ class LocalShard:
         files = dict.fromkeys(one for file, others in beside.items() for one in (file, *others))
         return cls(sources, {file: _checksum(file) for file in files}, beside)
 
-    @property
-    def files(self) -> list[Path]:
-        return list(self.checksums)
-
     def digest(self) -> str:
         """The same for as long as the files' content is. Sizes and times are too easily kept."""
         scans = [(one.name, [part.channel for part in one.parts]) for one in self.sources]
-        return digest_of(scans, self.problems, list(self.checksums.values()))
+        return key_of(scans, self.problems, list(self.checksums.values()))
 
     def open(
         self, scratch: Path, sequences: Sequence[str], copy: Copy | None
@@ -86,34 +83,33 @@ class LocalShard:
 class RemoteShard:
     """Whoever answers it downloads it, so no machine holds more than a few shards."""
 
-    place: Place
+    storage: Storage
     tags: dict[str, str]
     overrides: Overrides
     lone: str = ""
     """The file that the user named, if it was one."""
-    files: tuple[Path, ...] = ()
 
     def digest(self) -> str:
-        return digest_of(str(self.place), self.tags)
+        return key_of(str(self.storage), self.tags)
 
     def open(
         self, scratch: Path, sequences: Sequence[str], copy: Copy | None
     ) -> tuple[Found, Locate]:
         root, missing = scratch / "files", []
         try:
-            self.place.download({name: root / name for name in self.tags})
+            self.storage.download({name: root / name for name in self.tags})
         except (StorageError, OSError):
-            self.place.folders()  # raises if S3 itself is the trouble, and the run can resume
+            self.storage.folders()  # raises if S3 itself is the trouble, and the run can resume
             for name in self.tags:
                 try:
-                    self.place.download({name: root / name})
+                    self.storage.download({name: root / name})
                 except (StorageError, OSError):
-                    missing.append(f"{self.place}/{name}")
+                    missing.append(f"{self.storage}/{name}")
         paths = [] if len(missing) == len(self.tags) else [root / self.lone]
         found = find_scans(paths, scratch, sequences, self.overrides, in_part=True)
 
         def shown(text: str) -> str:
-            return text.replace(str(root), str(self.place))
+            return text.replace(str(root), str(self.storage))
 
         problems = [(shown(name), shown(why)) for name, why in found.problems if name != str(root)]
         problems += [(name, f"{name}: it cannot be downloaded.") for name in missing]
@@ -134,27 +130,27 @@ def make_shards(
         shards += [LocalShard((), {}, {}, tuple(found.problems))] if found.problems else []
         shards += ordered_map(LocalShard.of, _chunks(found.sources, size), usable_cores())
     for location in filter(is_s3, inputs):
-        shards += _remote_shards(open_place(location), sequences, overrides, size)
+        shards += _remote_shards(open_storage(location), sequences, overrides, size)
     return shards
 
 
 def _remote_shards(
-    named: Place, sequences: Sequence[str], overrides: Overrides, size: int
+    named: Storage, sequences: Sequence[str], overrides: Overrides, size: int
 ) -> Iterator[RemoteShard]:
     """By names alone. Files that may belong together, such as DICOM, stay in one shard."""
-    place, listed, lone = scans_under(named)
+    storage, listed, lone = scans_under(named)
     if lone:
         if suffix_of(lone) in HEADER_SUFFIXES:
             for name in (stem_of(lone) + suffix for suffix in DATA_SUFFIXES):
                 with suppress(StorageError):  # there is none of that name
-                    listed |= scans_under(place / name)[1]
-        yield RemoteShard(place, {name: one.tag for name, one in listed.items()}, overrides, lone)
+                    listed |= scans_under(storage / name)[1]
+        yield RemoteShard(storage, {name: one.tag for name, one in listed.items()}, overrides, lone)
         return
     names = sorted((n for n in listed if not any(map(is_junk, n.split("/")))), key=natural_key)
     names = [name for name in names if PREDICTED_FOLDER not in name.split("/")]
     descriptions = [name for name in names if PurePosixPath(name).name == _DESCRIPTION]
     # Not relative: a dataset.json in the working folder has no say in the grouping.
-    nowhere = Path("/", digest_of(place))
+    nowhere = Path("/", key_of(storage))
     whole = [nowhere / n for n in names if suffix_of(n) in _SELF_CONTAINED and not is_mask_name(n)]
     scans = [
         [part.files[0].relative_to(nowhere).as_posix() for part in group.parts]
@@ -170,7 +166,7 @@ def _remote_shards(
             together[folder.parent if several_sequences else folder].append(name)
     for group in (*groups, *together.values()):
         yield RemoteShard(
-            place, {name: listed[name].tag for name in group + descriptions}, overrides
+            storage, {name: listed[name].tag for name in group + descriptions}, overrides
         )
 
 
@@ -185,7 +181,3 @@ def _checksum(file: Path) -> str | None:
             with file.open("rb") as content:
                 return hashlib.file_digest(content, "sha256").hexdigest()
     return None
-
-
-def digest_of(*facts: object) -> str:
-    return hashlib.sha256(repr(facts).encode()).hexdigest()[:24]

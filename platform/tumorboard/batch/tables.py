@@ -23,7 +23,7 @@ def predictions_table(manifest: Manifest, rows: Sequence[Row], explain: bool) ->
     columns += [f"{panel.task.heat_map}_map" for panel in manifest.panels if explain]
     columns += ["dicom_seg_problem"] * ("dicom_seg" in columns)
     columns += [column for row in rows for column, value in row.items() if value is not None]
-    return _csv(dict.fromkeys(columns), rows, manifest.version)
+    return _versioned(dict.fromkeys(columns), rows, manifest.version)
 
 
 def pooled_table(manifest: Manifest, rows: Sequence[Row], pattern: re.Pattern[str]) -> bytes:
@@ -44,13 +44,19 @@ def pooled_table(manifest: Manifest, rows: Sequence[Row], pattern: re.Pattern[st
         row_of(pool(manifest.panels, study, slices)) | {"scans": len(slices)}
         for study, slices in studies.items()
     )
-    return _csv(["input", "scans", "label", *classes, "needs_review"], pooled, manifest.version)
+    return _versioned(
+        ["input", "scans", "label", *classes, "needs_review"], pooled, manifest.version
+    )
 
 
-def _csv(columns: Collection[str], rows: Iterable[Row], version: str) -> bytes:
+def _versioned(columns: Iterable[str], rows: Iterable[Row], version: str) -> bytes:
+    return as_csv([*columns, "version"], (row | {"version": version} for row in rows))
+
+
+def as_csv(columns: Collection[str], rows: Iterable[Row]) -> bytes:
     table = csv.writer(text := io.StringIO(newline=""))
-    table.writerow(map(_cell, [*columns, "version"]))
-    table.writerows(map(_cell, [*map(row.get, columns), version]) for row in rows)
+    table.writerow(map(_cell, columns))
+    table.writerows(map(_cell, map(row.get, columns)) for row in rows)
     return text.getvalue().encode(errors="backslashreplace")
 
 

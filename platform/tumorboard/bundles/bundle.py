@@ -5,10 +5,10 @@ import json
 from pathlib import Path
 from typing import Any
 
-from tumorboard.bundles.format_1 import inconsistencies
+from tumorboard.bundles.format_1 import inconsistencies, migrate
 from tumorboard.bundles.manifest import FORMAT, FORMAT_FILE, MANIFEST_FILE, Manifest
 from tumorboard.errors import TumorboardError
-from tumorboard.storage import Folder, Place
+from tumorboard.storage import Folder, Storage
 
 
 def _checksum(path: Path) -> str:
@@ -33,40 +33,42 @@ def seal_of(content: dict[str, Any]) -> str:
     return hashlib.sha256(json.dumps(rest, separators=(",", ":")).encode()).hexdigest()
 
 
-def parse_manifest(text: bytes | None, place: Place) -> Manifest:
-    """`place` holds the bundle whose manifest `text` is."""
+def parse_manifest(text: bytes | None, storage: Storage) -> Manifest:
+    """`storage` holds the bundle whose manifest `text` is."""
     if text is None:
-        raise _damaged(place, MANIFEST_FILE, "is missing")
+        raise _damaged(storage, MANIFEST_FILE, "is missing")
     try:
         content = json.loads(text)
         if content["format"] > FORMAT:
             raise TumorboardError(
-                f"{place}: the bundle has format {content['format']}, and this Tumorboard "
+                f"{storage}: the bundle has format {content['format']}, and this Tumorboard "
                 f"reads up to {FORMAT}. Upgrade Tumorboard."
             )
-        if evidence := _evidence_of_an_edit(content, place):
-            raise _damaged(place, MANIFEST_FILE, f"was changed after training ({evidence})")
+        if evidence := _evidence_of_an_edit(content, storage):
+            raise _damaged(storage, MANIFEST_FILE, f"was changed after training ({evidence})")
+        if content["format"] == 1:
+            migrate(content)
         return Manifest.model_validate(content)
     except (ValueError, LookupError, TypeError, AttributeError) as error:
-        raise _damaged(place, MANIFEST_FILE, "cannot be read") from error
+        raise _damaged(storage, MANIFEST_FILE, "cannot be read") from error
 
 
-def _evidence_of_an_edit(content: dict[str, Any], place: Place) -> str | None:
+def _evidence_of_an_edit(content: dict[str, Any], storage: Storage) -> str | None:
     if content["format"] == 1 and not {"seal", "sizes"} & content.keys():
-        files = place.files()
+        files = storage.files()
         if FORMAT_FILE not in files:
             return next(inconsistencies(content, files), None)
     return None if content.get("seal") == seal_of(content) else "it does not match its seal"
 
 
-def check_listing(manifest: Manifest, place: Place) -> None:
+def check_listing(manifest: Manifest, storage: Storage) -> None:
     """Finds a file that is missing or cut short, without reading any."""
-    stored = place.files()
+    stored = storage.files()
     for name in manifest.checksums:
         if name not in stored:
-            raise _damaged(place, name, "is missing")
+            raise _damaged(storage, name, "is missing")
         if stored[name].size != manifest.sizes.get(name, stored[name].size):
-            raise _damaged(place, name, "has the wrong size")
+            raise _damaged(storage, name, "has the wrong size")
 
 
 class Bundle:
@@ -76,8 +78,8 @@ class Bundle:
         """`draft` stands in for the manifest of a bundle that is still being written or copied."""
         self.folder = folder.absolute()
         self.location = shown_as or str(self.folder)
-        place = Folder(self.folder)
-        self.manifest = draft or parse_manifest(place.read(MANIFEST_FILE), place)
+        storage = Folder(self.folder)
+        self.manifest = draft or parse_manifest(storage.read(MANIFEST_FILE), storage)
 
     def file(self, name: str) -> Path:
         if fault := self._fault(name):

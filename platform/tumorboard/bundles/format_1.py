@@ -1,6 +1,7 @@
-"""Format 1 has no seal, so an edit shows only where it makes the manifest contradict itself.
+"""Opening bundles of format 1.
 
-This reads the stored JSON, whose keys are fixed for good, and not today's records.
+It has no seal, so an edit shows only where it makes the manifest contradict itself. This reads
+the stored JSON, whose keys are fixed for good, and not today's records.
 """
 
 from collections.abc import Collection, Iterator
@@ -9,6 +10,14 @@ from typing import Any
 from tumorboard.bundles.manifest import ONNX_FILE, familiarity_file, member_folder, pictures_file
 
 _THRESHOLDS = (0.5, 0.35, 0.65, 0.2, 0.1)
+
+
+def migrate(content: dict[str, Any]) -> None:
+    """Gives two keys the names that they have in format 2."""
+    for member in (member for panel in content["panels"] for member in panel["members"]):
+        member["backends"] = member.pop("variants")
+        for fold in member["training"]:
+            fold["retries"] = fold.pop("setbacks")
 
 
 def inconsistencies(content: dict[str, Any], stored_files: Collection[str]) -> Iterator[str]:

@@ -6,6 +6,7 @@ from typing import Any
 from pydantic import Field
 
 from tumorboard.ensemble.calibration import Calibration
+from tumorboard.ensemble.cascade import Cascade
 from tumorboard.ensemble.router import Routing
 from tumorboard.preprocess.preprocessing import Preprocessing
 from tumorboard.schema import Record
@@ -56,22 +57,10 @@ class MemberRecord(Record):
     export_gap: float
     operations: float = 0
     """Floating-point operations for one window."""
-    variants: tuple[str, ...] = ("onnx-float32",)
+    backends: tuple[str, ...] = ("onnx-float32",)
     """The ways to run it that kept its validation scores, fastest first."""
     contribution: float | None = None
     """Its Shapley value, in validation loss."""
-
-
-class Cascade(Record):
-    """When the first wave's answer is enough."""
-
-    first_wave: tuple[str, ...]
-    most_need: float | None
-    """Above this the other members run. With None they always do, but only near the lesion."""
-    regret_weight: float = 0.0
-    """What the first wave lost on similar known cases adds to its doubt, by this much."""
-    share_answered: float
-    """Of the validation cases, by the first wave alone."""
 
 
 class Panel(Record):
@@ -139,7 +128,7 @@ class Manifest(Record):
     warnings: dict[str, tuple[str, ...]] = Field(default_factory=dict)
     """By task, the reasons to doubt its test score."""
     timed_on: str = ""
-    """The kind of machine on which the members' variants were ranked."""
+    """The kind of machine on which the members' backends were ranked."""
     data: DataSummary
     job: dict[str, Any]
     libraries: dict[str, str]

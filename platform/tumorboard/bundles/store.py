@@ -11,8 +11,9 @@ from tumorboard.bundles.bundle import Bundle, check_listing, parse_manifest
 from tumorboard.bundles.manifest import MANIFEST_FILE, Manifest
 from tumorboard.errors import StorageError, TumorboardError, did_you_mean
 from tumorboard.folders import cache_entry, exclusively, trim_cache
-from tumorboard.storage import Folder, Place, open_place
-from tumorboard.storage.mirror import entry_name, is_safe_name
+from tumorboard.keys import key_of
+from tumorboard.storage import Folder, Storage, open_storage
+from tumorboard.storage.mirror import is_safe_name
 
 _POINTER = "current"
 
@@ -24,29 +25,29 @@ def new_version() -> str:
 
 @dataclass(frozen=True)
 class Store:
-    place: Place
+    storage: Storage
 
     def __str__(self) -> str:
-        return str(self.place)
+        return str(self.storage)
 
     def versions(self) -> list[str]:
         """Those whose publication finished, oldest first."""
-        names = (name for name in self.place.folders() if not name.startswith("."))
-        return sorted(n for n in names if self.place.read(f"{n}/{MANIFEST_FILE}") is not None)
+        names = (name for name in self.storage.folders() if not name.startswith("."))
+        return sorted(n for n in names if self.storage.read(f"{n}/{MANIFEST_FILE}") is not None)
 
     def current(self) -> str | None:
-        return (self.place.read(_POINTER) or b"").decode(errors="replace").strip() or None
+        return (self.storage.read(_POINTER) or b"").decode(errors="replace").strip() or None
 
     def manifest(self, version: str) -> Manifest:
         """Refuses a version with damage that its manifest or the list of its files shows."""
-        place = self.place / version
-        manifest = parse_manifest(place.read(MANIFEST_FILE), place)
-        check_listing(manifest, place)
+        storage = self.storage / version
+        manifest = parse_manifest(storage.read(MANIFEST_FILE), storage)
+        check_listing(manifest, storage)
         return manifest
 
     def bundle(self, version: str | None = None) -> Bundle:
         version = version or self.current()
-        if version and "/" not in version and (found := fetch_bundle(self.place / version)):
+        if version and "/" not in version and (found := fetch_bundle(self.storage / version)):
             return found
         if not (versions := self.versions()):
             raise TumorboardError(f"{self}: there is no model here. `tumorboard train` makes one.")
@@ -60,13 +61,13 @@ class Store:
 
     def publish(self, bundle: Bundle) -> Bundle:
         """The manifest goes last, and the pointer moves once the stored copy has been checked."""
-        place = self.place / bundle.manifest.version
+        storage = self.storage / bundle.manifest.version
         try:
-            place.upload({name: bundle.folder / name for name in bundle.manifest.checksums})
-            place.upload({MANIFEST_FILE: bundle.folder / MANIFEST_FILE})
+            storage.upload({name: bundle.folder / name for name in bundle.manifest.checksums})
+            storage.upload({MANIFEST_FILE: bundle.folder / MANIFEST_FILE})
         except BaseException:
             with suppress(StorageError):
-                place.remove()
+                storage.remove()
             raise
         return self.promote(bundle.manifest.version)
 
@@ -74,8 +75,8 @@ class Store:
         bundle = self.bundle(version)
         bundle.verify()
         # From S3, that was this node's copy, which may outlive a stored file.
-        check_listing(bundle.manifest, self.place / version)
-        self.place.write(_POINTER, f"{version}\n".encode())
+        check_listing(bundle.manifest, self.storage / version)
+        self.storage.write(_POINTER, f"{version}\n".encode())
         return bundle
 
     def rollback(self) -> Bundle:
@@ -87,31 +88,31 @@ class Store:
         return self.promote(older[-1])
 
 
-def fetch_bundle(place: Place) -> Bundle | None:
+def fetch_bundle(storage: Storage) -> Bundle | None:
     """The bundle here, if there is one. From S3 it is copied once to this node's cache."""
-    if (content := place.read(MANIFEST_FILE)) is None:
+    if (content := storage.read(MANIFEST_FILE)) is None:
         return None
-    if isinstance(place, Folder):
-        return Bundle(place.path)
-    manifest = parse_manifest(content, place)
+    if isinstance(storage, Folder):
+        return Bundle(storage.path)
+    manifest = parse_manifest(content, storage)
     with ExitStack() as held:
-        entry = held.enter_context(cache_entry("bundles", entry_name(place)))
+        entry = held.enter_context(cache_entry("bundles", key_of(str(storage))))
         with exclusively(entry):
             Folder(entry).write(MANIFEST_FILE, content)
-            bundle = Bundle(entry, shown_as=str(place), draft=manifest)
+            bundle = Bundle(entry, shown_as=str(storage), draft=manifest)
             if wanted := bundle.faulty_files():
-                stored = filter(is_safe_name, place.files().keys() & wanted)
-                place.download({name: entry / name for name in stored})
+                stored = filter(is_safe_name, storage.files().keys() & wanted)
+                storage.download({name: entry / name for name in stored})
                 trim_cache()
         weakref.finalize(bundle, held.pop_all().close)
     return bundle
 
 
 def open_store(location: str | Path) -> Store:
-    return Store(open_place(location))
+    return Store(open_storage(location))
 
 
 def open_bundle(model: str | Path) -> Bundle:
     """A store's current version, or the one version that `model` names."""
-    place = open_place(model)
-    return fetch_bundle(place) or Store(place).bundle()
+    storage = open_storage(model)
+    return fetch_bundle(storage) or Store(storage).bundle()

@@ -89,6 +89,10 @@ class Audit:
     objections: tuple[str, ...] = ()
     """Faults of most cases, which can be reported but rule out training and scoring."""
 
+    def without_cases(self) -> Self:
+        """What another node needs in order to read any one case."""
+        return replace(self, cases=[], problems=[], duplicates=[])
+
     def require_usable(self) -> None:
         if self.objections:
             raise TumorboardError(" ".join(self.objections))

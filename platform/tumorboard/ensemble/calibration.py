@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from tumorboard.ensemble.evidence import Evidence, patient_scales
+from tumorboard.ensemble.samples import Samples, patient_scales
 from tumorboard.ensemble.shrinkage import TRUSTS, plainest_of_the_best
 from tumorboard.schema import Record
 
@@ -20,7 +20,7 @@ class Calibration(Record):
     offset: float = 0.0
 
 
-def calibrate(evidence: Evidence, weights: np.ndarray, rescale: Rescale) -> Calibration:
+def calibrate(samples: Samples, weights: np.ndarray, rescale: Rescale) -> Calibration:
     """Minimises the Brier score, which one badly wrong patient cannot dominate.
 
     A patient's scans are mostly all right or all wrong, so a fit to a few dozen patients is noisy.
@@ -28,18 +28,18 @@ def calibrate(evidence: Evidence, weights: np.ndarray, rescale: Rescale) -> Cali
     """
     from scipy.optimize import minimize
 
-    fused, truth = evidence.fused(weights).T.astype(float), evidence.truth.T
-    patients = evidence.patients[evidence.row_cases]
+    fused, truth = samples.fused(weights).T.astype(float), samples.truth.T
+    patients = samples.patients[samples.row_cases]
     # A probability is a claim about one scan or voxel, so those count alike, and not patients.
-    scales = patient_scales(np.bincount(evidence.patients, evidence.amounts.sum(1)))
-    row_weights = evidence.row_weights * scales[patients] / scales.mean()
+    scales = patient_scales(np.bincount(samples.patients, samples.amounts.sum(1)))
+    row_weights = samples.row_weights * scales[patients] / scales.mean()
 
     def patient_losses(point: np.ndarray) -> np.ndarray:
         errors = ((rescale(fused, np.exp(point[0]), point[1]) - truth) ** 2).sum(0)
         return np.bincount(patients, errors * row_weights)
 
     def loss(point: np.ndarray) -> float:
-        return (patient_losses(point).sum() + _PULL * point @ point) / evidence.patient_count
+        return (patient_losses(point).sum() + _PULL * point @ point) / samples.patient_count
 
     fitted = minimize(loss, np.zeros(2), bounds=[(-2, 1.2), (-3, 3)]).x
     trials = np.outer(TRUSTS, fitted)

@@ -35,7 +35,7 @@ class Familiarity:
         if len(names) < FEWEST_PATIENTS:
             return None
         distances = [
-            cls._of(descriptors[~fold]).strangeness(_thinned(descriptors[fold], _MOST_CHECKED))
+            cls._of(descriptors[~fold]).ood_score(_thinned(descriptors[fold], _MOST_CHECKED))
             for fold in (numbers % _FOLDS == number for number in range(_FOLDS))
         ]
         edge = max(1e-6, np.quantile(np.concatenate(distances), _SHARE_FAMILIAR, method="higher"))
@@ -64,7 +64,7 @@ class Familiarity:
     def save(self, file: Path) -> None:
         save_file({name: np.ascontiguousarray(array) for name, array in asdict(self).items()}, file)
 
-    def strangeness(self, descriptors: np.ndarray) -> np.ndarray:
+    def ood_score(self, descriptors: np.ndarray) -> np.ndarray:
         """Above one for an unfamiliar scan."""
         places, known = (descriptors - self.centre) @ self.whitening, self.exemplars
         squares = np.einsum("ij,ij->i", known, known) - 2 * places @ known.T

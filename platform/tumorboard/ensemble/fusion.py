@@ -5,7 +5,7 @@ from functools import reduce
 
 import numpy as np
 
-from tumorboard.ensemble.evidence import Evidence
+from tumorboard.ensemble.samples import Samples
 
 _GREEDY_PICKS = 20
 
@@ -15,17 +15,17 @@ def fuse(members: Sequence[np.ndarray], weights: np.ndarray) -> np.ndarray:
     return reduce(np.add, (weight * member for member, weight in shares if weight))
 
 
-def best_single(evidence: Evidence) -> np.ndarray:
-    alone = np.eye(evidence.members)
-    return alone[evidence.mean_losses(alone).argmin()]
+def best_single(samples: Samples) -> np.ndarray:
+    alone = np.eye(samples.members)
+    return alone[samples.mean_losses(alone).argmin()]
 
 
-def greedy_selection(evidence: Evidence) -> np.ndarray:
+def greedy_selection(samples: Samples) -> np.ndarray:
     """Forward selection with replacement (Caruana et al. 2004), stopped at its best point."""
-    alone = np.eye(evidence.members)
-    picks = np.zeros(evidence.members)
+    alone = np.eye(samples.members)
+    picks = np.zeros(samples.members)
     path = []
     for count in range(1, _GREEDY_PICKS + 1):
-        picks = picks + alone[evidence.mean_losses((picks + alone) / count).argmin()]
+        picks = picks + alone[samples.mean_losses((picks + alone) / count).argmin()]
         path.append(picks / count)
-    return path[evidence.mean_losses(np.array(path)).argmin()]
+    return path[samples.mean_losses(np.array(path)).argmin()]

@@ -6,7 +6,7 @@ from typing import Annotated
 import numpy as np
 from pydantic import Field
 
-from tumorboard.ensemble.evidence import Evidence
+from tumorboard.ensemble.samples import Samples
 from tumorboard.schema import ANY_CASE, Record
 
 _MIGRANTS = 2
@@ -30,7 +30,7 @@ def first_population(members: int, size: int, random: np.random.Generator) -> np
 
 
 def evolve(
-    evidence: Evidence, population: np.ndarray, generations: int, seed: int
+    samples: Samples, population: np.ndarray, generations: int, seed: int
 ) -> tuple[np.ndarray, list[float]]:
     """The population some generations on, best first, and each generation's least loss."""
     import pygad
@@ -47,7 +47,7 @@ def evolve(
         initial_population=population,
         num_generations=generations,
         num_parents_mating=len(population) // 2,
-        fitness_func=lambda _, candidates, __: (-evidence.mean_losses(candidates)).tolist(),
+        fitness_func=lambda _, candidates, __: (-samples.mean_losses(candidates)).tolist(),
         fitness_batch_size=len(population),
         parent_selection_type="tournament",
         crossover_type="uniform",
@@ -69,6 +69,6 @@ def migrate(islands: Sequence[np.ndarray]) -> list[np.ndarray]:
     ]
 
 
-def champion(evidence: Evidence, islands: Sequence[np.ndarray]) -> np.ndarray:
+def champion(samples: Samples, islands: Sequence[np.ndarray]) -> np.ndarray:
     leaders = np.array([population[0] for population in islands])
-    return leaders[evidence.mean_losses(leaders).argmin()]
+    return leaders[samples.mean_losses(leaders).argmin()]

@@ -6,11 +6,11 @@ from functools import cached_property
 
 import numpy as np
 
-from tumorboard.ensemble.evidence import Evidence
 from tumorboard.ensemble.fusion import best_single, greedy_selection
 from tumorboard.ensemble.knowledge_base import KnowledgeBase
 from tumorboard.ensemble.router import Routing, route
 from tumorboard.ensemble.rules import EnsembleSpec
+from tumorboard.ensemble.samples import Samples
 from tumorboard.ensemble.shrinkage import FEWEST_PATIENTS, Weights, fit_router, problems, shrink
 
 
@@ -22,22 +22,22 @@ class Method:
 
 
 @dataclass(frozen=True)
-class Weighing:
-    """With too little evidence, rules that would be fitted give the plain mean."""
+class WeightSearch:
+    """With too few patients, rules that would be fitted give the plain mean."""
 
     members: Sequence[str]
     specs: Sequence[EnsembleSpec]
-    evidence: Evidence | None = None
+    samples: Samples | None = None
 
-    def search_problems(self) -> list[Evidence]:
+    def search_problems(self) -> list[Samples]:
         """What the genetic search must solve before `methods` can be called."""
-        if not self.evidence or self.evidence.patient_count < FEWEST_PATIENTS:
+        if not self.samples or self.samples.patient_count < FEWEST_PATIENTS:
             return []
         return [
             problem
             for spec in self.specs
             if spec.searches
-            for problem in problems(self.evidence.of_members(self._places(spec)))
+            for problem in problems(self.samples.of_members(self._places(spec)))
         ]
 
     def methods(self, searched: Sequence[np.ndarray] = ()) -> dict[str, Method]:
@@ -52,15 +52,15 @@ class Weighing:
 
     @cached_property
     def knowledge(self) -> KnowledgeBase | None:
-        if not (evidence := self.evidence):
+        if not (samples := self.samples):
             return None
-        losses = np.stack([evidence.case_losses(row) for row in np.eye(evidence.members)], 1)
+        losses = np.stack([samples.case_losses(row) for row in np.eye(samples.members)], 1)
         return KnowledgeBase.build(
-            evidence.descriptors,
-            evidence.patients,
+            samples.descriptors,
+            samples.patients,
             losses=losses,
-            misses=evidence.misses,
-            amounts=evidence.amounts,
+            misses=samples.misses,
+            amounts=samples.amounts,
         )
 
     def _fit(self, spec: EnsembleSpec, answers: Iterator[np.ndarray] | None) -> dict[str, Method]:
@@ -68,31 +68,31 @@ class Weighing:
         spread = np.eye(len(self.members))[places]
         shares = np.array(spec.weights or [1.0] * len(places))
         given = shares / shares.sum() @ spread
-        evidence, knowledge = self.evidence, self.knowledge
-        if evidence and spec.rule == "select":
-            return {spec.title: self._selecting(spec, evidence, given)}
-        if not (evidence and knowledge and answers and spec.searches):
+        samples, knowledge = self.samples, self.knowledge
+        if samples and spec.rule == "select":
+            return {spec.title: self._selecting(spec, samples, given)}
+        if not (samples and knowledge and answers and spec.searches):
             return {spec.title: self._fixed(given)}
 
-        own = problems(evidence.of_members(places))
-        searched = Weights.of(evidence, [next(answers) @ spread for _ in own])
+        own = problems(samples.of_members(places))
+        searched = Weights.of(samples, [next(answers) @ spread for _ in own])
         if spec.rule == "genetic":
             return {spec.title: self._fixed(*searched)}
-        shrunk = shrink(evidence, searched, given)
+        shrunk = shrink(samples, searched, given)
         rivals = {
             "plain mean": Weights(given, given),
-            "best single": Weights.of(evidence, [best_single(one) @ spread for one in own]),
+            "best single": Weights.of(samples, [best_single(one) @ spread for one in own]),
             "greedy selection": Weights.of(
-                evidence, [greedy_selection(one) @ spread for one in own]
+                samples, [greedy_selection(one) @ spread for one in own]
             ),
             "genetic search": searched,
             "genetic search, shrunk": shrunk,
         }
-        routing, held_out = fit_router(evidence, knowledge, evidence.descriptors, shrunk)
+        routing, held_out = fit_router(samples, knowledge, samples.descriptors, shrunk)
         methods = {spec.qualified(name): self._fixed(*weights) for name, weights in rivals.items()}
         return methods | {spec.title: Method(routing, self._loss(held_out))}
 
-    def _selecting(self, spec: EnsembleSpec, evidence: Evidence, eligible: np.ndarray) -> Method:
+    def _selecting(self, spec: EnsembleSpec, samples: Samples, eligible: np.ndarray) -> Method:
         routing = Routing(
             weights=tuple(eligible),
             neighbours=spec.neighbours,
@@ -100,7 +100,7 @@ class Weighing:
         )
         held_out = [
             route(routing, self.knowledge, descriptor, patient)
-            for descriptor, patient in zip(evidence.descriptors, evidence.patients, strict=True)
+            for descriptor, patient in zip(samples.descriptors, samples.patients, strict=True)
         ]
         return Method(routing, self._loss(np.array(held_out)))
 
@@ -109,7 +109,7 @@ class Weighing:
         return Method(Routing(weights=tuple(weights)), loss)
 
     def _loss(self, weights: np.ndarray) -> float | None:
-        return float(self.evidence.patient_losses(weights).mean()) if self.evidence else None
+        return float(self.samples.patient_losses(weights).mean()) if self.samples else None
 
     def _places(self, spec: EnsembleSpec) -> list[int]:
         return [self.members.index(name) for name in spec.members or self.members]

@@ -6,21 +6,21 @@ from functools import cache
 
 import numpy as np
 
-from tumorboard.ensemble.evidence import LOSSES, Evidence, patient_scales
+from tumorboard.ensemble.samples import LOSSES, Samples, patient_scales
 
 _MOST_FOR_ALL = 10
 _SAMPLED = 2000
 
 
-def contributions(evidence: Evidence) -> np.ndarray:
+def contributions(samples: Samples) -> np.ndarray:
     """A coalition answers with its plain mean, and the empty one guesses."""
-    count = evidence.members
+    count = samples.members
 
     @cache
     def loss(coalition: frozenset[int]) -> float:
         if not coalition:
-            return _loss_of_guessing(evidence)
-        return float(evidence.mean_losses(np.eye(count)[[*coalition]].mean(0, keepdims=True))[0])
+            return _loss_of_guessing(samples)
+        return float(samples.mean_losses(np.eye(count)[[*coalition]].mean(0, keepdims=True))[0])
 
     gains = np.zeros(count)
     for size in range(count):
@@ -32,15 +32,15 @@ def contributions(evidence: Evidence) -> np.ndarray:
     return gains / count
 
 
-def _loss_of_guessing(evidence: Evidence) -> float:
+def _loss_of_guessing(samples: Samples) -> float:
     """Of giving every scan the classes' shares, or an empty mask."""
-    if len(evidence.truth) > len(evidence.patients):
+    if len(samples.truth) > len(samples.patients):
         # Not from the rows, which were drawn where members err and so miss a lesion's inside.
-        amounts = np.bincount(evidence.patients, evidence.amounts.sum(1))
+        amounts = np.bincount(samples.patients, samples.amounts.sum(1))
         return float((amounts / patient_scales(amounts)).mean())
-    shares = np.average(evidence.truth, 0, evidence.row_weights)
-    losses = LOSSES[evidence.loss](np.broadcast_to(shares, evidence.truth.shape), evidence.truth)
-    return float(losses @ evidence.row_weights / evidence.patient_count)
+    shares = np.average(samples.truth, 0, samples.row_weights)
+    losses = LOSSES[samples.loss](np.broadcast_to(shares, samples.truth.shape), samples.truth)
+    return float(losses @ samples.row_weights / samples.patient_count)
 
 
 def _coalitions(members: list[int], size: int) -> list[frozenset[int]]:

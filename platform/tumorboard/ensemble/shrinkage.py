@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tumorboard.ensemble.evidence import Evidence
 from tumorboard.ensemble.knowledge_base import KnowledgeBase
 from tumorboard.ensemble.router import Routing, lean, local_losses
+from tumorboard.ensemble.samples import Samples
 
 FEWEST_PATIENTS = 3
 _FOLDS = 4
@@ -26,28 +26,28 @@ class Weights(NamedTuple):
     """For each case, the weights that were fitted without its patient."""
 
     @classmethod
-    def of(cls, evidence: Evidence, by_problem: Sequence[np.ndarray]) -> "Weights":
+    def of(cls, samples: Samples, by_problem: Sequence[np.ndarray]) -> "Weights":
         """From the answer to each of `problems`."""
-        return cls(by_problem[0], np.array(by_problem[1:])[np.argmax(_folds(evidence), 0)])
+        return cls(by_problem[0], np.array(by_problem[1:])[np.argmax(_folds(samples), 0)])
 
 
-def problems(evidence: Evidence) -> list[Evidence]:
-    """All the evidence, then all but each fold."""
-    return [evidence, *(evidence.of_cases(~fold) for fold in _folds(evidence))]
+def problems(samples: Samples) -> list[Samples]:
+    """All the samples, then all but each fold."""
+    return [samples, *(samples.of_cases(~fold) for fold in _folds(samples))]
 
 
-def shrink(evidence: Evidence, searched: Weights, mean: np.ndarray) -> Weights:
+def shrink(samples: Samples, searched: Weights, mean: np.ndarray) -> Weights:
     trials = [Weights(*(mean + trust * (one - mean) for one in searched)) for trust in TRUSTS]
-    return trials[_plainest_of_the_best(evidence, [trial.held_out for trial in trials])]
+    return trials[_plainest_of_the_best(samples, [trial.held_out for trial in trials])]
 
 
 def fit_router(
-    evidence: Evidence, knowledge: KnowledgeBase, descriptors: np.ndarray, weights: Weights
+    samples: Samples, knowledge: KnowledgeBase, descriptors: np.ndarray, weights: Weights
 ) -> tuple[Routing, np.ndarray]:
     """The routing, and the held-out weights that it gives each case."""
     nearest = [
         knowledge.neighbours(descriptor, max(_NEIGHBOURHOODS), not_of_patient=patient)[0]
-        for descriptor, patient in zip(descriptors, evidence.patients, strict=True)
+        for descriptor, patient in zip(descriptors, samples.patients, strict=True)
     ]
     nearby = {
         count: np.array([local_losses(knowledge, cases[:count]) for cases in nearest])
@@ -61,17 +61,17 @@ def fit_router(
         for count in _NEIGHBOURHOODS
     ]
     trials = [lean(weights.held_out, nearby[one.neighbours], one.strength) for one in routings]
-    chosen = _plainest_of_the_best(evidence, trials)
+    chosen = _plainest_of_the_best(samples, trials)
     return routings[chosen], trials[chosen]
 
 
-def _folds(evidence: Evidence) -> list[np.ndarray]:
-    count = min(_FOLDS, evidence.patient_count)
-    return [evidence.patients % count == fold for fold in range(count)]
+def _folds(samples: Samples) -> list[np.ndarray]:
+    count = min(_FOLDS, samples.patient_count)
+    return [samples.patients % count == fold for fold in range(count)]
 
 
-def _plainest_of_the_best(evidence: Evidence, trials: Sequence[np.ndarray]) -> int:
-    return plainest_of_the_best(np.array([evidence.patient_losses(one) for one in trials]))
+def _plainest_of_the_best(samples: Samples, trials: Sequence[np.ndarray]) -> int:
+    return plainest_of_the_best(np.array([samples.patient_losses(one) for one in trials]))
 
 
 def plainest_of_the_best(losses: np.ndarray) -> int:

@@ -69,7 +69,7 @@ class Examination:
             baselines={
                 card.task.name: baseline
                 for card in self.unseen
-                if (baseline := baseline_of(card.task, card.tallies(), card.patients))
+                if (baseline := baseline_of(card.task, card.counts(), card.patients))
             },
             validation_scores=self.validation_scores,
             seen_cases=len({one.case.name for card in self.seen for one in card.cases}),

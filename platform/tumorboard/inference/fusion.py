@@ -1,4 +1,4 @@
-"""The last stage: from the members' opinions to one answer, and whether to trust it."""
+"""The last stage: from the members' outputs to one answer, and whether to trust it."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -10,14 +10,14 @@ import numpy as np
 from tumorboard.bundles.bundle import Bundle
 from tumorboard.bundles.manifest import Panel
 from tumorboard.ensemble.calibration import Calibration
+from tumorboard.ensemble.cascade import pasted
 from tumorboard.ensemble.fusion import fuse
 from tumorboard.errors import ScanError
-from tumorboard.inference.cascade import pasted
 from tumorboard.inference.grad_cam import Explainer
-from tumorboard.inference.members import Members, Opinion
+from tumorboard.inference.members import MemberOutput, Members
 from tumorboard.inference.prediction import Prediction
 from tumorboard.inference.preprocess import Origin
-from tumorboard.inference.router import Referral
+from tumorboard.inference.router import RoutingDecision
 
 UNFAMILIAR = "It is unlike the scans that the model was trained on."
 DISAGREEMENT = "The members disagree."
@@ -26,12 +26,12 @@ _HEDGE_RANGE = (0.6, 0.98)
 
 
 @dataclass(frozen=True)
-class Consultation:
-    """Everything that was heard about one scan."""
+class FusionInput:
+    """All that the members and the router gave for one scan."""
 
     origin: Origin
-    opinions: dict[str, Opinion]
-    referrals: dict[str, Referral]
+    member_outputs: dict[str, MemberOutput]
+    decisions: dict[str, RoutingDecision]
     images: dict[str, np.ndarray] | None = None
     """Kept if the answer is to be explained."""
 
@@ -42,66 +42,70 @@ class Fusion:
         self._heads = Members(bundle, threads=1)
         self._explainer = Explainer(bundle)
 
-    def heard(
-        self, panel: Panel, origin: Origin, opinions: Mapping[str, Opinion], names: Sequence[str]
+    def by_member(
+        self,
+        panel: Panel,
+        origin: Origin,
+        member_outputs: Mapping[str, MemberOutput],
+        names: Sequence[str],
     ) -> list[np.ndarray]:
         """These members' probabilities. Heads are run here."""
         measured = origin.measured[panel.task.name]
         return [
-            opinions[name].probabilities
-            if name in opinions
-            else self._heads[name].conclude(opinions, measured)
+            member_outputs[name].probabilities
+            if name in member_outputs
+            else self._heads[name].from_features(member_outputs, measured)
             for name in names
         ]
 
-    def probabilities(self, panel: Panel, consultation: Consultation) -> np.ndarray:
+    def probabilities(self, panel: Panel, fusion_input: FusionInput) -> np.ndarray:
         """One task's served probabilities, on the scan's own grid."""
-        fused = self._fuse(panel, consultation)[0]
-        return self.on_scan(panel, consultation, fused)
+        fused = self._fuse(panel, fusion_input)[0]
+        return self.on_scan(panel, fusion_input, fused)
 
-    def on_scan(self, panel: Panel, consultation: Consultation, fused: np.ndarray) -> np.ndarray:
+    def on_scan(self, panel: Panel, fusion_input: FusionInput, fused: np.ndarray) -> np.ndarray:
         task = panel.task
         fused = task.as_served(fused, _calibrator(panel))
-        if (strangeness := consultation.referrals[task.name].strangeness) > 1:
-            fused = task.hedged(fused, float(np.interp(strangeness, (1, 1.5), _HEDGE_RANGE)))
-        return task.to_scan(fused, consultation.origin.placements[task.name])
+        if (ood_score := fusion_input.decisions[task.name].ood_score) > 1:
+            fused = task.hedged(fused, float(np.interp(ood_score, (1, 1.5), _HEDGE_RANGE)))
+        return task.to_scan(fused, fusion_input.origin.placements[task.name])
 
-    def __call__(self, consultation: Consultation) -> Prediction:
-        origin, referrals = consultation.origin, consultation.referrals.values()
+    def __call__(self, fusion_input: FusionInput) -> Prediction:
+        origin, decisions = fusion_input.origin, fusion_input.decisions.values()
         findings: dict[str, Any] = {}
-        doubts, disagreeing = [], False
+        uncertainties, disagreeing = [], False
         for panel in self._manifest.panels:
-            fused, voices = self._fuse(panel, consultation)
-            probabilities = self.on_scan(panel, consultation, fused)
+            fused, voters = self._fuse(panel, fusion_input)
+            probabilities = self.on_scan(panel, fusion_input, fused)
             findings |= (found := panel.task.findings(probabilities, origin.grid))
-            doubts.append(panel.task.doubt(_calibrator(panel)(fused)))
+            uncertainties.append(panel.task.uncertainty(_calibrator(panel)(fused)))
             disagreeing |= any(
-                panel.task.difference(voice, other) > panel.task.most_disagreement
-                for place, voice in enumerate(voices)
-                for other in voices[:place]
+                panel.task.difference(voter, other) > panel.task.most_disagreement
+                for place, voter in enumerate(voters)
+                for other in voters[:place]
             )
             if "region_probabilities" in found:
                 findings["calibrate_regions"] = _calibrator(panel)
-            if consultation.images and panel.task.heat_map == "grad_cam":
+            if fusion_input.images and panel.task.heat_map == "grad_cam":
                 findings["grad_cam"] = self._explainer.on_scan(
                     panel,
-                    consultation.referrals[panel.task.name].weights,
-                    consultation.images[panel.task.name],
+                    fusion_input.decisions[panel.task.name].weights,
+                    fusion_input.images[panel.task.name],
                     origin.placements[panel.task.name],
                     int(probabilities.argmax()),
                 )
-        unfamiliar = any(referral.strangeness > 1 for referral in referrals)
+        unfamiliar = any(decision.ood_score > 1 for decision in decisions)
         answer = Prediction(
             input=origin.name,
             version=self._manifest.version,
-            members={name: w for referral in referrals for name, w in referral.weights.items()},
-            uncertainty=1.0 if unfamiliar else max(doubts),
+            members={name: w for decision in decisions for name, w in decision.weights.items()},
+            uncertainty=1.0 if unfamiliar else max(uncertainties),
             review_reasons=(UNFAMILIAR,) * unfamiliar
             + (DISAGREEMENT,) * disagreeing
             + origin.sequence_faults,
             unfamiliar=unfamiliar,
             notes=tuple(note for panel in self._manifest.panels for note in panel.task.notes()),
-            nearest=next(iter(referrals)).nearest,
+            nearest=next(iter(decisions)).nearest,
             grid=origin.grid,
             repairs=origin.repairs,
             **findings,
@@ -109,29 +113,29 @@ class Fusion:
         clashes = [why for one in self._manifest.panels for why in one.task.contradictions(answer)]
         return replace(answer, review_reasons=(*answer.review_reasons, *clashes))
 
-    def _fuse(
-        self, panel: Panel, consultation: Consultation
-    ) -> tuple[np.ndarray, list[np.ndarray]]:
+    def _fuse(self, panel: Panel, fusion_input: FusionInput) -> tuple[np.ndarray, list[np.ndarray]]:
         """The fused probabilities, and those of each member with a real say."""
-        referral = consultation.referrals[panel.task.name]
-        names = [name for name, weight in referral.weights.items() if weight]
-        weights = np.array([referral.weights[name] for name in names])
-        heard = self.heard(panel, consultation.origin, consultation.opinions, names)
-        if focus := referral.focus:
-            early = np.array([name not in referral.further for name in names]) * weights
-            first = fuse(heard, early / early.sum())
-            heard = [
+        decision = fusion_input.decisions[panel.task.name]
+        names = [name for name, weight in decision.weights.items() if weight]
+        weights = np.array([decision.weights[name] for name in names])
+        by_member = self.by_member(panel, fusion_input.origin, fusion_input.member_outputs, names)
+        if focus := decision.focus:
+            early = np.array([name not in decision.further for name in names]) * weights
+            first = fuse(by_member, early / early.sum())
+            by_member = [
                 one if share else pasted(one, focus, first)
-                for one, share in zip(heard, early, strict=True)
+                for one, share in zip(by_member, early, strict=True)
             ]
-        fused = fuse(heard, weights)
+        fused = fuse(by_member, weights)
         if not np.isfinite(fused).all():
             raise ScanError(
-                f"{consultation.origin.name}: the models gave no valid answer for it. Check that "
+                f"{fusion_input.origin.name}: the models gave no valid answer for it. Check that "
                 "it is the kind of scan that they were trained on."
             )
         least = min(_LEAST_WEIGHT_TO_DISSENT, weights.max() / 2)
-        return fused, [one for one, weight in zip(heard, weights, strict=True) if weight >= least]
+        return fused, [
+            one for one, weight in zip(by_member, weights, strict=True) if weight >= least
+        ]
 
 
 def _calibrator(panel: Panel) -> partial[np.ndarray]:

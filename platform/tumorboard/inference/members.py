@@ -10,13 +10,13 @@ import numpy as np
 
 from tumorboard.bundles.bundle import Bundle
 from tumorboard.bundles.manifest import ONNX_FILE, member_folder
+from tumorboard.inference.backends import REFERENCE, runtime_for
 from tumorboard.inference.runtimes import OnnxRuntime, Runtime
-from tumorboard.inference.variants import REFERENCE, runtime_for
-from tumorboard.inference.windows import run_windows
+from tumorboard.preprocess.windows import run_windows
 from tumorboard.tasks import Task
 
 
-class Opinion(NamedTuple):
+class MemberOutput(NamedTuple):
     probabilities: np.ndarray
     features: np.ndarray
     """Empty unless a head uses them."""
@@ -29,20 +29,20 @@ class Member:
     runtime: Runtime
     inputs: tuple[str, ...] = ()
     """For a head, where its features come from."""
-    variant: str = REFERENCE
+    backend: str = REFERENCE
 
-    def __call__(self, images: Sequence[np.ndarray]) -> list[Opinion]:
+    def __call__(self, images: Sequence[np.ndarray]) -> list[MemberOutput]:
         count = len(self.task.outputs)
         return [
-            Opinion(self.task.activate(output[:count]), output[count:])
+            MemberOutput(self.task.activate(output[:count]), output[count:])
             for output in run_windows(self.runtime, images, self.window)
         ]
 
-    def conclude(
-        self, opinions: Mapping[str, Opinion], measured: Mapping[str, np.ndarray]
+    def from_features(
+        self, member_outputs: Mapping[str, MemberOutput], measured: Mapping[str, np.ndarray]
     ) -> np.ndarray:
         """A head's probabilities, with no network run again."""
-        features = joined_features(self.inputs, opinions, measured)
+        features = joined_features(self.inputs, member_outputs, measured)
         return self.task.activate(self.runtime(features[None])[0])
 
 
@@ -73,12 +73,16 @@ class Members:
             threads = 1 if record.inputs else self._threads
             return Member(panel.task, window, OnnxRuntime(file, threads), record.inputs)
         shape = (len(panel.preprocessing.channels.names), *window)
-        variant, runtime = runtime_for(self._bundle, record, shape, self._threads)
-        return Member(panel.task, window, runtime, variant=variant)
+        backend, runtime = runtime_for(self._bundle, record, shape, self._threads)
+        return Member(panel.task, window, runtime, backend=backend)
 
 
 def joined_features(
-    inputs: Sequence[str], opinions: Mapping[str, Opinion], measured: Mapping[str, np.ndarray]
+    inputs: Sequence[str],
+    member_outputs: Mapping[str, MemberOutput],
+    measured: Mapping[str, np.ndarray],
 ) -> np.ndarray:
-    parts = [measured[name] if name in measured else opinions[name].features for name in inputs]
+    parts = [
+        measured[name] if name in measured else member_outputs[name].features for name in inputs
+    ]
     return np.concatenate(parts, dtype=np.float32)

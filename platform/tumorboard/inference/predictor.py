@@ -9,11 +9,11 @@ import numpy as np
 from tumorboard.bundles.bundle import Bundle
 from tumorboard.errors import ScanError, TumorboardError
 from tumorboard.folders import scratch_folder
-from tumorboard.inference.fusion import Consultation, Fusion, pool
-from tumorboard.inference.members import Members, Opinion
+from tumorboard.inference.fusion import Fusion, FusionInput, pool
+from tumorboard.inference.members import MemberOutput, Members
 from tumorboard.inference.prediction import Failure, Prediction
 from tumorboard.inference.preprocess import Prepared, Preprocess
-from tumorboard.inference.router import Router, Wishes
+from tumorboard.inference.router import PredictOptions, Router
 from tumorboard.scans import Found, find_scans, read_scan
 from tumorboard.scans.acquisition import Overrides
 from tumorboard.scans.scan import Scan, ScanSource
@@ -73,7 +73,9 @@ class Predictor:
             with scratch_folder() as scratch:
                 found = find_scans(paths, scratch, self.preprocess.sequences, series)
                 scan = read_scan(only_scan(found, ", ".join(map(str, paths[:4]))))
-        return self.fusion(self.consult([(self.preprocess(scan), Wishes(all_members, explain))])[0])
+        return self.fusion(
+            self.run_members([(self.preprocess(scan), PredictOptions(all_members, explain))])[0]
+        )
 
     def predict_many(
         self,
@@ -102,39 +104,41 @@ class Predictor:
             raise TumorboardError(f"{name}: there are no predictions to pool.")
         return pool(self.panels, name, slices)
 
-    def consult(
+    def run_members(
         self,
-        scans: Sequence[tuple[Prepared, Wishes]],
-        known: Mapping[str, Opinion] | None = None,
-        on_heard: Callable[[], None] = lambda: None,
-    ) -> list[Consultation]:
-        """Everything up to fusion, in batches. `known` is what was heard of a lone scan."""
-        opinions = [dict(known or {}) for _ in scans]
+        scans: Sequence[tuple[Prepared, PredictOptions]],
+        known: Mapping[str, MemberOutput] | None = None,
+        on_batch: Callable[[], None] = lambda: None,
+    ) -> list[FusionInput]:
+        """Everything up to fusion, in batches. `known` has outputs for a lone scan."""
+        member_outputs = [dict(known or {}) for _ in scans]
         waiting: dict[str, list[tuple[int, np.ndarray]]] = defaultdict(list)
 
-        def hear() -> None:
+        def run_waiting() -> None:
             while waiting:
                 name, batch = waiting.popitem()
                 numbers, images = zip(*batch, strict=True)
-                for number, opinion in zip(numbers, self.members[name](images), strict=True):
-                    opinions[number][name] = opinion
-                on_heard()
+                for number, member_output in zip(numbers, self.members[name](images), strict=True):
+                    member_outputs[number][name] = member_output
+                on_batch()
 
         for number, (prepared, _) in enumerate(scans):
-            for name in self._first_wave.keys() - opinions[number].keys():
+            for name in self._first_wave.keys() - member_outputs[number].keys():
                 waiting[name].append((number, prepared.images[self._first_wave[name]]))
-        hear()
-        consultations = []
-        for number, (prepared, wishes) in enumerate(scans):
-            referrals = self.router(prepared.descriptors, opinions[number], wishes)
-            for task, referral in referrals.items():
-                for name in referral.further:
-                    if referral.focus or name not in opinions[number]:
-                        waiting[name].append((number, referral.part_of(prepared.images[task])))
-            images = prepared.images if wishes.explain else None
-            consultations.append(Consultation(prepared.origin, opinions[number], referrals, images))
-        hear()
-        return consultations
+        run_waiting()
+        fusion_inputs = []
+        for number, (prepared, options) in enumerate(scans):
+            decisions = self.router(prepared.descriptors, member_outputs[number], options)
+            for task, decision in decisions.items():
+                for name in decision.further:
+                    if decision.focus or name not in member_outputs[number]:
+                        waiting[name].append((number, decision.part_of(prepared.images[task])))
+            images = prepared.images if options.explain else None
+            fusion_inputs.append(
+                FusionInput(prepared.origin, member_outputs[number], decisions, images)
+            )
+        run_waiting()
+        return fusion_inputs
 
 
 def _paths(inputs: Inputs) -> list[Path]:

@@ -1,4 +1,4 @@
-"""The stage after the first wave: which further members to hear, and how to weigh them all."""
+"""The stage after the first wave: which further members to run, and how to weigh them all."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -8,34 +8,34 @@ from safetensors.numpy import load_file
 
 from tumorboard.bundles.bundle import Bundle
 from tumorboard.bundles.manifest import Panel, familiarity_file, knowledge_files, pictures_file
+from tumorboard.ensemble.cascade import Focus, among, focus_on, regret
 from tumorboard.ensemble.familiarity import Familiarity
 from tumorboard.ensemble.fusion import fuse
 from tumorboard.ensemble.knowledge_base import KnowledgeBase
 from tumorboard.ensemble.router import route
-from tumorboard.inference.cascade import Focus, among, focus_on, regret
-from tumorboard.inference.members import Opinion
+from tumorboard.inference.members import MemberOutput
 from tumorboard.inference.prediction import KnownCase
 
 _NEAREST_SHOWN = 5
 
 
 @dataclass(frozen=True)
-class Wishes:
+class PredictOptions:
     all_members: bool = False
     explain: bool = False
 
 
 @dataclass(frozen=True)
-class Referral:
+class RoutingDecision:
     """The router's decision for one task."""
 
     weights: dict[str, float]
-    """The members to hear. Zero is for a head's backbone."""
+    """The members to run. Zero is for a head's backbone."""
     further: list[str]
     """The networks that have yet to run."""
     focus: Focus | None
     """The part of the image that they should see."""
-    strangeness: float
+    ood_score: float
     """Above one for an unfamiliar scan."""
     nearest: tuple[KnownCase, ...]
 
@@ -59,40 +59,51 @@ class Router:
                 self._pictures[task] = load_file(bundle.file(pictures_file(task)))["pictures"]
 
     def __call__(
-        self, descriptors: Mapping[str, np.ndarray], opinions: Mapping[str, Opinion], wishes: Wishes
-    ) -> dict[str, Referral]:
+        self,
+        descriptors: Mapping[str, np.ndarray],
+        member_outputs: Mapping[str, MemberOutput],
+        options: PredictOptions,
+    ) -> dict[str, RoutingDecision]:
         return {
-            panel.task.name: self._refer(panel, descriptors[panel.task.name], opinions, wishes)
+            panel.task.name: self._decide(
+                panel, descriptors[panel.task.name], member_outputs, options
+            )
             for panel in self._panels
         }
 
-    def _refer(
-        self, panel: Panel, descriptor: np.ndarray, opinions: Mapping[str, Opinion], wishes: Wishes
-    ) -> Referral:
+    def _decide(
+        self,
+        panel: Panel,
+        descriptor: np.ndarray,
+        member_outputs: Mapping[str, MemberOutput],
+        options: PredictOptions,
+    ) -> RoutingDecision:
         task, focus = panel.task.name, None
         knowledge, familiarity = self.knowledge.get(task), self._familiarity.get(task)
-        strangeness = float(familiarity.strangeness(descriptor)) if familiarity else 0.0
+        ood_score = float(familiarity.ood_score(descriptor)) if familiarity else 0.0
         weights = route(panel.routing, knowledge, descriptor)
-        if (cascade := panel.cascade) and strangeness <= 1 and not wishes.all_members:
+        if (cascade := panel.cascade) and ood_score <= 1 and not options.all_members:
             chosen = np.array([member.name in cascade.first_wave for member in panel.members])
             first = among(weights, chosen)
-            fused = fuse([opinions[name].probabilities for name in panel.first_wave], first[chosen])
+            fused = fuse(
+                [member_outputs[name].probabilities for name in panel.first_wave], first[chosen]
+            )
             if cascade.most_need is None:
                 focus = focus_on(fused, panel.preprocessing.window)
             else:
-                need = panel.task.doubt(fused)
+                need = panel.task.uncertainty(fused)
                 if knowledge and cascade.regret_weight and need <= cascade.most_need:
                     need += cascade.regret_weight * regret(knowledge, descriptor, first)
                 weights = first if need <= cascade.most_need else weights
         shares = weights.tolist()
         networks = [member.name for member in panel.networks_for(shares)]
-        heard = zip((member.name for member in panel.members), shares, strict=True)
-        return Referral(
-            weights={name: weight for name, weight in heard if weight or name in networks},
+        by_member = zip((member.name for member in panel.members), shares, strict=True)
+        return RoutingDecision(
+            weights={name: weight for name, weight in by_member if weight or name in networks},
             further=[name for name in networks if name not in panel.first_wave],
             focus=focus,
-            strangeness=strangeness,
-            nearest=self._nearest(panel, descriptor) if wishes.explain and knowledge else (),
+            ood_score=ood_score,
+            nearest=self._nearest(panel, descriptor) if options.explain and knowledge else (),
         )
 
     def _nearest(self, panel: Panel, descriptor: np.ndarray) -> tuple[KnownCase, ...]:

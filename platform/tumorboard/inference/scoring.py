@@ -1,4 +1,4 @@
-"""Tallying labelled cases under each of a bundle's methods. Testing and `evaluate` both do this."""
+"""Scoring labelled cases under each of a bundle's methods. Testing and `evaluate` both do this."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -8,18 +8,20 @@ import numpy as np
 from tumorboard.bundles.manifest import Panel
 from tumorboard.datasets.audit import Audit
 from tumorboard.datasets.audited import AuditedCase
+from tumorboard.datasets.case import Case
 from tumorboard.ensemble.fusion import fuse
 from tumorboard.ensemble.router import route
 from tumorboard.errors import ScanError
+from tumorboard.inference.fusion import FusionInput
 from tumorboard.inference.prediction import Failure
 from tumorboard.inference.predictor import Predictor
-from tumorboard.inference.router import Wishes
+from tumorboard.inference.router import PredictOptions
 from tumorboard.scans import read_scan
 from tumorboard.tasks import Scores, Task
 from tumorboard.workers import ordered_map
 
 ORACLE = "oracle"
-CaseTallies = dict[str, dict[str, np.ndarray]]
+CaseCounts = dict[str, dict[str, np.ndarray]]
 """By task, then by method."""
 
 
@@ -39,15 +41,15 @@ class Scorecard:
     def patients(self) -> np.ndarray:
         return np.array([audited.group for audited in self.cases])
 
-    def tallies(self, method: str | None = None) -> np.ndarray:
+    def counts(self, method: str | None = None) -> np.ndarray:
         method = method or self.methods[-1]
         return np.stack([row[method] for row in self.rows])
 
     def scores(self, method: str | None = None) -> Scores:
-        return self.task.scores(self.tallies(method), self.patients)
+        return self.task.scores(self.counts(method), self.patients)
 
     def shares(self, method: str | None = None) -> np.ndarray:
-        return self.task.shares(self.tallies(method), self.patients)
+        return self.task.shares(self.counts(method), self.patients)
 
     def only(self, wanted: Callable[[AuditedCase], bool]) -> "Scorecard":
         kept = [number for number, audited in enumerate(self.cases) if wanted(audited)]
@@ -62,42 +64,52 @@ def score_cases(
 ) -> tuple[list[Scorecard], list[Failure]]:
     """A card for each of the bundle's tasks, and the cases that could not be scored."""
 
-    def attempt(audited: AuditedCase) -> CaseTallies | Failure:
+    def attempt(audited: AuditedCase) -> CaseCounts | Failure:
         try:
-            return tally_case(predictor, audit, audited)
+            return count_case(predictor, audit, audited.case)[0]
         except ScanError as error:
             return Failure(audited.case.name, str(error))
 
-    cards = {str(panel.task.name): Scorecard(panel.task) for panel in predictor.panels}
-    failures = []
+    rows, failures = [], []
     results = ordered_map(attempt, cases, predictor.scans_at_once)
     for done, (audited, result) in enumerate(zip(cases, results, strict=True), 1):
         if isinstance(result, Failure):
             failures.append(result)
         else:
-            for task, row in result.items():
-                cards[task].cases.append(audited)
-                cards[task].rows.append(row)
+            rows.append((audited, result))
         progress(done, len(cases))
-    return list(cards.values()), failures
+    return scorecards(predictor.panels, rows), failures
 
 
-def tally_case(predictor: Predictor, audit: Audit, audited: AuditedCase) -> CaseTallies:
+def scorecards(
+    panels: Sequence[Panel], rows: Sequence[tuple[AuditedCase, CaseCounts]]
+) -> list[Scorecard]:
+    return [
+        Scorecard(
+            task,
+            [audited for audited, row in rows if task.name in row],
+            [row[task.name] for _, row in rows if task.name in row],
+        )
+        for task in (panel.task for panel in panels)
+    ]
+
+
+def count_case(predictor: Predictor, audit: Audit, case: Case) -> tuple[CaseCounts, FusionInput]:
     """Each network runs once. The served method takes the very path that a request would."""
-    scan = read_scan(audited.case.source)
+    scan = read_scan(case.source)
     prepared = predictor.preprocess(scan)
-    opinions = {
+    member_outputs = {
         member.name: predictor.members[member.name]([prepared.images[panel.task.name]])[0]
         for panel in predictor.panels
         for member in panel.members
         if not member.inputs
     }
-    (consultation,) = predictor.consult([(prepared, Wishes())], opinions)
+    (fusion_input,) = predictor.run_members([(prepared, PredictOptions())], member_outputs)
 
     def of_panel(panel: Panel) -> dict[str, np.ndarray]:
         task, names = panel.task, [member.name for member in panel.members]
-        truth = task.truth(audited.case, scan, audit)
-        heard = predictor.fusion.heard(panel, prepared.origin, opinions, names)
+        truth = task.truth(case, scan, audit)
+        by_member = predictor.fusion.by_member(panel, prepared.origin, member_outputs, names)
         knowledge = predictor.router.knowledge.get(task.name)
         *rivals, served = predictor.bundle.manifest.results[task.name]
         row: dict[str, np.ndarray] = {}
@@ -105,11 +117,12 @@ def tally_case(predictor: Predictor, audit: Audit, audited: AuditedCase) -> Case
         for rival in rivals:
             weights = route(rival.routing, knowledge, prepared.descriptors[task.name])
             if (key := weights.tobytes()) not in by_weights:
-                answer = predictor.fusion.on_scan(panel, consultation, fuse(heard, weights))
-                by_weights[key] = task.tally(answer, truth)
+                answer = predictor.fusion.on_scan(panel, fusion_input, fuse(by_member, weights))
+                by_weights[key] = task.count(answer, truth)
             row[rival.method] = by_weights[key]
         row[ORACLE] = min((row[name] for name in names), key=task.error)
-        answer = predictor.fusion.probabilities(panel, consultation)
-        return row | {served.method: task.tally(answer, truth, scan.grid)}
+        answer = predictor.fusion.probabilities(panel, fusion_input)
+        return row | {served.method: task.count(answer, truth, scan.grid)}
 
-    return {p.task.name: of_panel(p) for p in predictor.panels if p.task.has_truth(audited.case)}
+    rows = {str(p.task.name): of_panel(p) for p in predictor.panels if p.task.has_truth(case)}
+    return rows, fusion_input

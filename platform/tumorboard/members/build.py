@@ -1,4 +1,4 @@
-"""From a member's description to a network that fits its slot."""
+"""From a member's description to a network with the right input and output."""
 
 from dataclasses import replace
 
@@ -10,26 +10,26 @@ from tumorboard.errors import TumorboardError
 from tumorboard.members.adapters import Averaged, Mirrored, Padded, Resized, SliceWise
 from tumorboard.members.fuzzy import Fuzzy
 from tumorboard.members.registry import Built, find_family
-from tumorboard.members.spec import MemberSpec, Slot
+from tumorboard.members.spec import IOSpec, MemberSpec
 from tumorboard.scans.orientation import left_right_axis
 
 
-def build_member(spec: MemberSpec, slot: Slot, seed: int) -> Built:
+def build_member(spec: MemberSpec, io: IOSpec, seed: int) -> Built:
     """Build the network and try it once, so that a misfit shows before any training."""
     try:
         with torch.random.fork_rng(devices=[]):
             torch.manual_seed(seed)
-            built = _fitted(spec, slot)
+            built = _fitted(spec, io)
         with torch.no_grad(), FlopCounterMode(display=False) as counter:
-            shape = tuple(built.network.eval()(torch.zeros(1, slot.channels, *slot.shape)).shape)
+            shape = tuple(built.network.eval()(torch.zeros(1, io.channels, *io.shape)).shape)
     except TumorboardError:
         raise
     except Exception as error:
         raise TumorboardError(
-            f"Model '{spec.model}' does not work on input of shape {(slot.channels, *slot.shape)}: "
+            f"Model '{spec.model}' does not work on input of shape {(io.channels, *io.shape)}: "
             f"{error}. Check its options and size."
         ) from error
-    wanted = (1, slot.outputs, *(slot.shape if slot.dense else ()))
+    wanted = (1, io.outputs, *(io.shape if io.dense else ()))
     if shape != wanted:
         raise TumorboardError(
             f"Model '{spec.model}' gives output of shape {shape} where the task needs {wanted}. "
@@ -38,23 +38,23 @@ def build_member(spec: MemberSpec, slot: Slot, seed: int) -> Built:
     return replace(built, operations=counter.get_total_flops())
 
 
-def assemble(spec: MemberSpec, networks: list[nn.Module], slot: Slot) -> nn.Module:
+def assemble(spec: MemberSpec, networks: list[nn.Module], io: IOSpec) -> nn.Module:
     """The member as it is served, from the trained network of each fold."""
     network = networks[0] if len(networks) == 1 else Averaged(networks)
     if spec.mirror:
-        return Mirrored(network, left_right_axis(len(slot.shape)), slot.dense)
+        return Mirrored(network, left_right_axis(len(io.shape)), io.dense)
     return network
 
 
-def _fitted(spec: MemberSpec, slot: Slot) -> Built:
+def _fitted(spec: MemberSpec, io: IOSpec) -> Built:
     family, name = find_family(spec)
-    by_slice = family.is_flat(name) and len(slot.shape) == 3
-    shape, channels = slot.shape, slot.channels
+    by_slice = family.is_flat(name) and len(io.shape) == 3
+    shape, channels = io.shape, io.channels
     if by_slice:
-        shape = tuple(side for axis, side in enumerate(shape) if axis != slot.slice_axis)
+        shape = tuple(side for axis, side in enumerate(shape) if axis != io.slice_axis)
         channels *= 2 * spec.context + 1
     seen = tuple(max(1, side * spec.size // max(shape)) for side in shape) if spec.size else shape
-    built = family.build(name, spec, replace(slot, channels=channels, shape=seen))
+    built = family.build(name, spec, replace(io, channels=channels, shape=seen))
     network = built.network
     if spec.fuzzy:
         if not built.stages:
@@ -62,10 +62,10 @@ def _fitted(spec: MemberSpec, slot: Slot) -> Built:
         example = torch.zeros(1, channels, *(side + -side % built.multiple for side in seen))
         network = Fuzzy(network, built.stages, example)
     if any(side % built.multiple for side in seen):
-        network = Padded(network, seen, built.multiple, slot.dense)
+        network = Padded(network, seen, built.multiple, io.dense)
     if seen != shape:
-        network = Resized(network, seen, slot.dense)
+        network = Resized(network, seen, io.dense)
     if by_slice:
-        depth = slot.shape[slot.slice_axis]
-        network = SliceWise(network, slot.slice_axis, depth, spec.context, slot.dense)
+        depth = io.shape[io.slice_axis]
+        network = SliceWise(network, io.slice_axis, depth, spec.context, io.dense)
     return replace(built, network=network, any_size=built.any_size and network is built.network)

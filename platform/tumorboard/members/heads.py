@@ -14,7 +14,7 @@ from torch import nn
 from tumorboard.errors import TumorboardError, did_you_mean
 from tumorboard.members.fitted import Fitted
 from tumorboard.members.registry import Built, Family, refuse_pretrained
-from tumorboard.members.spec import MemberSpec, Slot
+from tumorboard.members.spec import IOSpec, MemberSpec
 
 # Keeps a vote or a leaf from ruling a class out altogether.
 _FLOOR = 1e-3
@@ -102,7 +102,7 @@ class NaiveBayes(_Classical):
         return self.priors.log() - 0.5 * (misfit + self.variances.log()).sum(2)
 
 
-class Tree(_Classical):
+class DecisionTree(_Classical):
     columns: torch.Tensor
     thresholds: torch.Tensor
     sides: torch.Tensor
@@ -151,7 +151,7 @@ MODELS: dict[str, Callable[..., nn.Module]] = {
     "svm": Svm,
     "knn": Neighbours,
     "naive_bayes": NaiveBayes,
-    "tree": Tree,
+    "tree": DecisionTree,
     "cnn": _cnn,
 }
 
@@ -166,8 +166,8 @@ class Heads(Family):
     def is_dense(self, name: str) -> bool:
         return False
 
-    def build(self, name: str, spec: MemberSpec, slot: Slot) -> Built:
-        return Built(MODELS[name](slot.shape[0], slot.outputs, **spec.options))
+    def build(self, name: str, spec: MemberSpec, io: IOSpec) -> Built:
+        return Built(MODELS[name](io.shape[0], io.outputs, **spec.options))
 
 
 family = Heads()

@@ -12,7 +12,7 @@ from torch import nn
 
 from tumorboard.errors import TumorboardError
 from tumorboard.members.registry import Built, Family, refuse_pretrained
-from tumorboard.members.spec import MemberSpec, Slot
+from tumorboard.members.spec import IOSpec, MemberSpec
 
 _WIDTHS = (16, 32, 64, 96, 128, 160)
 _FEWEST_HALVINGS, _COARSEST_SIDE = 3, 5
@@ -40,17 +40,17 @@ class _Down(nn.Module):
 
 
 class LeanUNet(nn.Module):
-    def __init__(self, slot: Slot, widths: Sequence[int] = _WIDTHS) -> None:
+    def __init__(self, io: IOSpec, widths: Sequence[int] = _WIDTHS) -> None:
         """`widths` are by level. Only as many levels are used as the window has room for."""
         super().__init__()
-        halvings = max(_FEWEST_HALVINGS, (min(slot.shape) // _COARSEST_SIDE).bit_length() - 1)
-        dimensions, widths = len(slot.shape), widths[: halvings + 1]
+        halvings = max(_FEWEST_HALVINGS, (min(io.shape) // _COARSEST_SIDE).bit_length() - 1)
+        dimensions, widths = len(io.shape), widths[: halvings + 1]
         doubling = getattr(nn, f"ConvTranspose{dimensions}d")
-        self.stem = _normed(dimensions, slot.channels, widths[0])
+        self.stem = _normed(dimensions, io.channels, widths[0])
         self.down = nn.ModuleList(_Down(dimensions, *pair) for pair in pairwise(widths))
         self.up = nn.ModuleList(doubling(b, a, 2, 2, bias=False) for a, b in pairwise(widths))
         self.mix = nn.ModuleList(_normed(dimensions, width, width) for width in widths[:-1])
-        self.mask = getattr(nn, f"Conv{dimensions}d")(widths[0], slot.outputs, 1)
+        self.mask = getattr(nn, f"Conv{dimensions}d")(widths[0], io.outputs, 1)
         self.mask.bias.data.fill_(_PRIOR_LOGIT)
 
     def forward(self, images: torch.Tensor) -> torch.Tensor:
@@ -72,8 +72,8 @@ class Lean(Family):
     def is_dense(self, name: str) -> bool:
         return True
 
-    def build(self, name: str, spec: MemberSpec, slot: Slot) -> Built:
-        network = LeanUNet(slot, **spec.options)
+    def build(self, name: str, spec: MemberSpec, io: IOSpec) -> Built:
+        network = LeanUNet(io, **spec.options)
         stages = (network.stem, *network.down)
         return Built(
             network, 2 ** len(network.down), stages=stages, any_size=True, learning_rate=5e-3

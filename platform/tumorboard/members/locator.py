@@ -19,7 +19,7 @@ from torch.nn import functional
 from tumorboard.members.adapters import Resized
 from tumorboard.members.hub import check_timm_name, downloading, timm_weights
 from tumorboard.members.registry import Built, Family
-from tumorboard.members.spec import MemberSpec, Slot
+from tumorboard.members.spec import IOSpec, MemberSpec
 
 # A lesion is rare, and a network that starts by saying so learns its shape sooner.
 _PRIOR_LOGIT = -4.0
@@ -37,12 +37,12 @@ class Locator(nn.Module):
     checking = False
     """Set while the loop measures a validation loss, which needs the masks too."""
 
-    def __init__(self, slot: Slot, pooled_width: int) -> None:
+    def __init__(self, io: IOSpec, pooled_width: int) -> None:
         super().__init__()
-        self.slot = slot
-        self.regions = slot.outputs if slot.dense else slot.guide_regions
-        if not slot.dense:
-            self.classify = nn.Linear(pooled_width, slot.outputs)
+        self.io = io
+        self.regions = io.outputs if io.dense else io.auxiliary_outputs
+        if not io.dense:
+            self.classify = nn.Linear(pooled_width, io.outputs)
             self.classify.weight.data *= 0.1
 
     def encode(self, images: torch.Tensor) -> Any:
@@ -59,8 +59,8 @@ class Locator(nn.Module):
     def forward(self, images: torch.Tensor) -> Any:
         features = self.encode(images - 1)  # tissue is at one
         masks = self.locate(features).float() if self.regions else None
-        if self.slot.dense and masks is not None:
-            return functional.interpolate(masks, self.slot.shape, mode="bilinear")
+        if self.io.dense and masks is not None:
+            return functional.interpolate(masks, self.io.shape, mode="bilinear")
         found = None if masks is None else masks.detach().sigmoid().mean(1, keepdim=True)
         logits = self.classify(self.pool(features, found))
         return (logits, masks) if (self.training or self.checking) and masks is not None else logits
@@ -77,10 +77,10 @@ def _pooled_at(features: torch.Tensor, found: torch.Tensor | None) -> torch.Tens
 class ConvolutionalLocator(Locator):
     """The decoder stops at a quarter of the resolution, which saves most of its cost."""
 
-    def __init__(self, create: Create, slot: Slot, frozen: int = 2) -> None:
+    def __init__(self, create: Create, io: IOSpec, frozen: int = 2) -> None:
         encoder = create(features_only=True, out_indices=(-4, -3, -2, -1))
         channels = encoder.feature_info.channels()
-        super().__init__(slot, 256 + channels[-2])
+        super().__init__(io, 256 + channels[-2])
         self.encoder, encoder.rate_share = encoder, 1 / 3
         # Early layers work at full resolution, so they cost the most, and need the least change.
         self._frozen = _stem_and_stages(encoder, frozen) if frozen else []
@@ -94,7 +94,7 @@ class ConvolutionalLocator(Locator):
             self.mix = nn.ModuleList(_block(width, width) for width in _WIDTHS)
             self.mask = nn.Conv2d(_WIDTHS[0], self.regions, 3, padding=1)
             self.mask.get_parameter("bias").data.fill_(_PRIOR_LOGIT)
-        if not slot.dense:
+        if not io.dense:
             self.top = _block(channels[-1], 256, 1)
 
     def train(self, mode: bool = True) -> Self:
@@ -127,9 +127,9 @@ def _stem_and_stages(encoder: nn.Module, count: int) -> list[nn.Module]:
 
 
 class TransformerLocator(Locator):
-    def __init__(self, create: Create, slot: Slot, frozen: int = 2, depth: int = 12) -> None:
-        encoder = create(img_size=slot.shape, num_classes=0)
-        super().__init__(slot, 2 * encoder.embed_dim)
+    def __init__(self, create: Create, io: IOSpec, frozen: int = 2, depth: int = 12) -> None:
+        encoder = create(img_size=io.shape, num_classes=0)
+        super().__init__(io, 2 * encoder.embed_dim)
         self.encoder, encoder.rate_share = encoder, 1 / 40
         encoder.blocks = encoder.blocks[:depth]
         if frozen:
@@ -166,28 +166,28 @@ class Locators(Family):
     def is_dense(self, name: str) -> None:
         return None
 
-    def takes_guide(self, name: str) -> bool:
+    def learns_auxiliary(self, name: str) -> bool:
         return True
 
-    def build(self, name: str, spec: MemberSpec, slot: Slot) -> Built:
+    def build(self, name: str, spec: MemberSpec, io: IOSpec) -> Built:
         with torch.device("meta"):
             bare = timm.create_model(name)
         weights, licence = timm_weights(name) if spec.pretrained is not False else (None, None)
 
         def create(**options: Any) -> nn.Module:
             with downloading(weights) if weights else nullcontext():
-                return timm.create_model(name, bool(weights), in_chans=slot.channels, **options)
+                return timm.create_model(name, bool(weights), in_chans=io.channels, **options)
 
         kind: Any = ConvolutionalLocator
         multiple = 32
         if isinstance(bare, VisionTransformer):
             kind, multiple = TransformerLocator, bare.patch_embed.patch_size[0]
         # Stretched rather than padded, so that the coarse masks cover exactly the window.
-        shape = tuple(max(1, round(side / multiple)) * multiple for side in slot.shape)
+        shape = tuple(max(1, round(side / multiple)) * multiple for side in io.shape)
         options = ({} if weights else {"frozen": 0}) | spec.options
-        network: nn.Module = kind(create, replace(slot, shape=shape), **options)
-        if shape != slot.shape:
-            network = Resized(network, shape, slot.dense)
+        network: nn.Module = kind(create, replace(io, shape=shape), **options)
+        if shape != io.shape:
+            network = Resized(network, shape, io.dense)
         return Built(network, weights=weights, licence=licence, learning_rate=3e-3)
 
 

@@ -8,9 +8,9 @@ from monai.networks.layers import SkipConnection
 
 from tumorboard.errors import TumorboardError, did_you_mean
 from tumorboard.members.registry import Built, Family, refuse_pretrained
-from tumorboard.members.spec import MemberSpec, Slot
+from tumorboard.members.spec import IOSpec, MemberSpec
 
-Factory = Callable[[Slot, dict[str, Any]], Built]
+Factory = Callable[[IOSpec, dict[str, Any]], Built]
 MODELS: dict[str, tuple[Factory, bool]] = {}
 
 
@@ -22,16 +22,16 @@ def _register(name: str, dense: bool = True) -> Callable[[Factory], Factory]:
     return add
 
 
-def _ends(slot: Slot) -> dict[str, Any]:
+def _ends(io: IOSpec) -> dict[str, Any]:
     return {
-        "spatial_dims": len(slot.shape),
-        "in_channels": slot.channels,
-        "out_channels": slot.outputs,
+        "spatial_dims": len(io.shape),
+        "in_channels": io.channels,
+        "out_channels": io.outputs,
     }
 
 
 @_register("UNet")
-def _unet(slot: Slot, options: dict[str, Any]) -> Built:
+def _unet(io: IOSpec, options: dict[str, Any]) -> Built:
     widths = options.get("channels", (16, 32, 64, 96))
     halvings = len(widths) - 1
     sizes: dict[str, Any] = {
@@ -40,7 +40,7 @@ def _unet(slot: Slot, options: dict[str, Any]) -> Built:
         "num_res_units": 2,
         "norm": "batch",
     }
-    network = nets.UNet(**_ends(slot), **sizes | options)
+    network = nets.UNet(**_ends(io), **sizes | options)
     # Each level is a sequence of its way down, the levels below it, and its way up.
     levels = [list(level.children()) for level in network.modules()]
     downs = [
@@ -50,19 +50,19 @@ def _unet(slot: Slot, options: dict[str, Any]) -> Built:
 
 
 @_register("SegResNet")
-def _segresnet(slot: Slot, options: dict[str, Any]) -> Built:
+def _segresnet(io: IOSpec, options: dict[str, Any]) -> Built:
     sizes: dict[str, Any] = {
         "init_filters": 16,
         "blocks_down": (1, 2, 2, 2),
         "norm": "batch",
     } | options
-    network = nets.SegResNet(**_ends(slot), **sizes)
+    network = nets.SegResNet(**_ends(io), **sizes)
     stages = tuple(network.down_layers)
     return Built(network, 2 ** (len(stages) - 1), stages=stages, any_size=True)
 
 
 @_register("DynUNet")
-def _dynunet(slot: Slot, options: dict[str, Any]) -> Built:
+def _dynunet(io: IOSpec, options: dict[str, Any]) -> Built:
     widths = options.get("filters", (16, 32, 64, 96))
     halvings = len(widths) - 1
     sizes: dict[str, Any] = {
@@ -72,22 +72,22 @@ def _dynunet(slot: Slot, options: dict[str, Any]) -> Built:
         "upsample_kernel_size": [2] * halvings,
         "norm_name": "batch",
     }
-    network = nets.DynUNet(**_ends(slot), **sizes | options)
+    network = nets.DynUNet(**_ends(io), **sizes | options)
     stages = (network.input_block, *network.downsamples)
     return Built(network, 2**halvings, stages=stages, any_size=True)
 
 
 @_register("SwinUNETR")
-def _swinunetr(slot: Slot, options: dict[str, Any]) -> Built:
+def _swinunetr(io: IOSpec, options: dict[str, Any]) -> Built:
     # Batch norm: instance norm fails on the single voxel that a small window shrinks to.
     sizes: dict[str, Any] = {"feature_size": 24, "norm_name": "batch"}
-    network = nets.SwinUNETR(**_ends(slot), **sizes | options)
+    network = nets.SwinUNETR(**_ends(io), **sizes | options)
     stages = (network.encoder1, network.encoder2, network.encoder3, network.encoder4)
     return Built(network, 32, stages=stages)
 
 
 @_register("ResNet", dense=False)
-def _resnet(slot: Slot, options: dict[str, Any]) -> Built:
+def _resnet(io: IOSpec, options: dict[str, Any]) -> Built:
     sizes: dict[str, Any] = {
         "block": "basic",
         "layers": [1, 1, 1, 1],
@@ -97,17 +97,17 @@ def _resnet(slot: Slot, options: dict[str, Any]) -> Built:
     }
     return Built(
         nets.ResNet(
-            spatial_dims=len(slot.shape),
-            n_input_channels=slot.channels,
-            num_classes=slot.outputs,
+            spatial_dims=len(io.shape),
+            n_input_channels=io.channels,
+            num_classes=io.outputs,
             **sizes | options,
         )
     )
 
 
 @_register("DenseNet121", dense=False)
-def _densenet(slot: Slot, options: dict[str, Any]) -> Built:
-    return Built(nets.DenseNet121(**_ends(slot), **options), 32)
+def _densenet(io: IOSpec, options: dict[str, Any]) -> Built:
+    return Built(nets.DenseNet121(**_ends(io), **options), 32)
 
 
 class Monai(Family):
@@ -120,8 +120,8 @@ class Monai(Family):
     def is_dense(self, name: str) -> bool:
         return MODELS[name][1]
 
-    def build(self, name: str, spec: MemberSpec, slot: Slot) -> Built:
-        return MODELS[name][0](slot, spec.options)
+    def build(self, name: str, spec: MemberSpec, io: IOSpec) -> Built:
+        return MODELS[name][0](io, spec.options)
 
 
 family = Monai()

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from tumorboard.errors import TumorboardError, did_you_mean
-from tumorboard.members.spec import MemberSpec, Slot
+from tumorboard.members.spec import IOSpec, MemberSpec
 
 if TYPE_CHECKING:
     from torch import nn
@@ -52,8 +52,8 @@ class Family(ABC):
     def has_encoder(self, name: str) -> bool:
         return False
 
-    def takes_guide(self, name: str) -> bool:
-        """Whether, as a classifier in training, it also gives logits for the slot's masks."""
+    def learns_auxiliary(self, name: str) -> bool:
+        """Whether, as a classifier in training, it also gives logits for the auxiliary masks."""
         return False
 
     @abstractmethod
@@ -65,7 +65,7 @@ class Family(ABC):
         """Whether the model answers for each voxel; None if it can do either."""
 
     @abstractmethod
-    def build(self, name: str, spec: MemberSpec, slot: Slot) -> Built: ...
+    def build(self, name: str, spec: MemberSpec, io: IOSpec) -> Built: ...
 
 
 def find_family(spec: MemberSpec) -> tuple[Family, str]:
@@ -91,7 +91,7 @@ def check_member(spec: MemberSpec) -> None:
         "encoder": not family.has_encoder(name),
         "fuzzy": family.is_dense(name) is False,
         "heads": family.is_dense(name) or spec.is_head,
-        "shares": not family.takes_guide(name),
+        "shares": not family.learns_auxiliary(name),
         "mirror": spec.is_head,
         "tune": spec.is_head,
         "size": spec.is_head,

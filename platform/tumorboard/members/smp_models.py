@@ -10,7 +10,7 @@ from huggingface_hub import hf_hub_download
 from tumorboard.errors import TumorboardError, did_you_mean
 from tumorboard.members.hub import check_timm_name, downloading, timm_weights
 from tumorboard.members.registry import Built, Family
-from tumorboard.members.spec import MemberSpec, Slot
+from tumorboard.members.spec import IOSpec, MemberSpec
 
 DEFAULT_ENCODER = "tu-resnet18"
 _TIMM_PREFIX = "tu-"
@@ -36,14 +36,14 @@ class Smp(Family):
     def is_dense(self, name: str) -> bool:
         return True
 
-    def build(self, name: str, spec: MemberSpec, slot: Slot) -> Built:
+    def build(self, name: str, spec: MemberSpec, io: IOSpec) -> Built:
         thin = name.lower() in ("unet", "unetplusplus") and "encoder_depth" not in spec.options
         create = partial(
             smp.create_model,
             name,
             spec.encoder or DEFAULT_ENCODER,
-            in_channels=slot.channels,
-            classes=slot.outputs,
+            in_channels=io.channels,
+            classes=io.outputs,
             **(_THIN_DECODER if thin else {}) | spec.options,
         )
         return with_encoder(spec, create)

@@ -1,4 +1,4 @@
-"""A member as the job file describes it, and the slot that its network must fit."""
+"""A member as the job file describes it, and the input and output that its network must have."""
 
 import re
 from dataclasses import dataclass
@@ -25,7 +25,7 @@ class MemberSpec(Record):
     """Neighbouring slices, on each side, that a 2D member sees in a volume."""
     steps: PositiveInt | None = None
     epochs: PositiveFloat | None = None
-    batch_size: Annotated[int, Field(ge=2, le=4096)] | None = None
+    batch_size: Annotated[int, Field(ge=1, le=4096)] | None = None
     learning_rate: PositiveFloat | None = None
     precision: Annotated[Precision | None, ANY_CASE] = None
     workers: Annotated[int, Field(ge=1, le=1024)] = 1
@@ -59,14 +59,14 @@ class MemberSpec(Record):
 
 
 @dataclass(frozen=True)
-class Slot:
+class IOSpec:
     """A network takes (batch, channels, *shape) and gives (batch, outputs[, *shape]) logits."""
 
     channels: int
     outputs: int
     shape: tuple[int, ...]
     dense: bool
-    guide_regions: int = 0
+    auxiliary_outputs: int = 0
     """For a classifier: how many regions of masks there are to learn from as well."""
     slice_axis: int = 2
     """The spatial axis along which a 2D network steps through a volume."""

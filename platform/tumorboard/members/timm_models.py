@@ -9,7 +9,7 @@ from torch import nn
 from tumorboard.members.adapters import Centred, Resized
 from tumorboard.members.hub import check_timm_name, downloading, timm_weights
 from tumorboard.members.registry import Built, Family
-from tumorboard.members.spec import MemberSpec, Slot
+from tumorboard.members.spec import IOSpec, MemberSpec
 
 
 class Timm(Family):
@@ -22,12 +22,12 @@ class Timm(Family):
     def is_dense(self, name: str) -> bool:
         return False
 
-    def build(self, name: str, spec: MemberSpec, slot: Slot) -> Built:
+    def build(self, name: str, spec: MemberSpec, io: IOSpec) -> Built:
         create = partial(
             timm.create_model,
             name,
-            in_chans=slot.channels,
-            num_classes=slot.outputs,
+            in_chans=io.channels,
+            num_classes=io.outputs,
             **spec.options,
         )
         # Built bare first, so that a wrong option is not reported as a failed download.

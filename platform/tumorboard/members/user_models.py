@@ -12,7 +12,7 @@ from torch import nn
 
 from tumorboard.errors import TumorboardError, did_you_mean
 from tumorboard.members.registry import Built, Family
-from tumorboard.members.spec import MemberSpec, Slot
+from tumorboard.members.spec import IOSpec, MemberSpec
 
 modules_from_files: dict[Path, ModuleType] = {}
 """Workers cannot import these, so their code has to travel with the network."""
@@ -53,14 +53,14 @@ class UserFactories(Family):
     def is_dense(self, name: str) -> None:
         return None
 
-    def build(self, name: str, spec: MemberSpec, slot: Slot) -> Built:
+    def build(self, name: str, spec: MemberSpec, io: IOSpec) -> Built:
         factory = _factory(name)
         offered = {
-            "channels": slot.channels,
-            "outputs": slot.outputs,
-            "shape": slot.shape,
-            "dimensions": len(slot.shape),
-            "dense": slot.dense,
+            "channels": io.channels,
+            "outputs": io.outputs,
+            "shape": io.shape,
+            "dimensions": len(io.shape),
+            "dense": io.dense,
             "pretrained": spec.pretrained is not False,
         }
         wanted = inspect.signature(factory).parameters

@@ -10,6 +10,8 @@ import psutil
 import ray
 import yaml
 
+from tumorboard.pipeline.ray_internals import kuberay_config
+
 _MOST_NODES = 1000
 _NAMESPACE_FILE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
 
@@ -45,8 +47,6 @@ def _launchers_config() -> dict[str, Any]:
 def _kuberays_config() -> dict[str, Any]:
     """The head's pod may read its own RayCluster whenever the autoscaler runs beside it."""
     if name := os.environ.get("RAY_CLUSTER_NAME"):
-        from ray.autoscaler._private.kuberay.autoscaling_config import AutoscalingConfigProducer
-
         with suppress(OSError):
-            return AutoscalingConfigProducer(name, _NAMESPACE_FILE.read_text())()
+            return kuberay_config(name, _NAMESPACE_FILE.read_text())
     return {}

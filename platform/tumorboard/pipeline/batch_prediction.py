@@ -14,14 +14,13 @@ from tumorboard.batch.results import answer_shard
 from tumorboard.batch.run import ShardResults
 from tumorboard.batch.shards import Shard
 from tumorboard.bundles.bundle import Bundle
-from tumorboard.bundles.manifest import MANIFEST_FILE
 from tumorboard.errors import TumorboardError
-from tumorboard.folders import scratch_folder
 from tumorboard.inference.predictor import Predictor
-from tumorboard.inference.router import Wishes
+from tumorboard.inference.router import PredictOptions
+from tumorboard.keys import key_of
 from tumorboard.pipeline.cluster import ray_session
-from tumorboard.pipeline.courier import Courier, courier_for
 from tumorboard.pipeline.nodes import cluster_hardware
+from tumorboard.pipeline.transfer import Transfer, file_transfer
 
 _CORES_FOR_A_VOLUME = 4
 # A worker takes seconds to start, so each should have at least this many shards.
@@ -30,32 +29,27 @@ _SHARDS_FOR_A_WORKER = 4
 
 class _Answerer:
     def __init__(
-        self, folder: Path, names: list[str], courier: Courier, wishes: Wishes, cores: int
+        self, folder: Path, key: str, transfer: Transfer, options: PredictOptions, cores: int
     ) -> None:
-        self._held, self._wishes = ExitStack(), wishes
-        self._copy = courier.copy if courier.counter else None
-        if self._copy and not (folder / MANIFEST_FILE).exists():
-            copy = self._held.enter_context(scratch_folder())
-            for name in names:
-                courier.copy(folder / name, copy / name)
-            folder = copy
+        self._held, self._options = ExitStack(), options
+        self._copy = transfer.download if transfer.server else None
+        folder = self._held.enter_context(transfer.mirrored(folder, "bundles", key))
         self._predictor = Predictor(Bundle(folder), cores=cores)
 
     def __call__(self, row: dict[str, Any]) -> dict[str, Any]:
         result: object
         try:
             shard = pickle.loads(row["shard"])
-            result = list(answer_shard(self._predictor, shard, self._wishes, self._copy))
+            result = list(answer_shard(self._predictor, shard, self._options, self._copy))
         except (TumorboardError, OSError) as error:
             result = str(error)
         return {"digest": row["digest"], "result": pickle.dumps(result)}
 
 
-def on_the_cluster(bundle: Bundle, shards: Mapping[str, Shard], wishes: Wishes) -> ShardResults:
-    names = [MANIFEST_FILE, *bundle.manifest.checksums]
-    files = [bundle.folder / name for name in names]
-    files += [file for shard in shards.values() for file in shard.files]
-    with ray_session(), courier_for(files) as courier:
+def on_the_cluster(
+    bundle: Bundle, shards: Mapping[str, Shard], options: PredictOptions
+) -> ShardResults:
+    with ray_session(), file_transfer() as transfer:
         hardware, cores = cluster_hardware(), 1
         if bundle.manifest.panels[0].preprocessing.dimensions == 3:
             cores = min(_CORES_FOR_A_VOLUME, hardware.smallest_node_cpus or 1)
@@ -65,7 +59,7 @@ def on_the_cluster(bundle: Bundle, shards: Mapping[str, Shard], wishes: Wishes) 
         rows = [{"digest": key, "shard": pickle.dumps(shard)} for key, shard in shards.items()]
         answered = ray.data.from_items(rows, override_num_blocks=min(len(rows), 200 * most)).map(
             _Answerer,
-            fn_constructor_args=(bundle.folder, names, courier, wishes, cores),
+            fn_constructor_args=(bundle.folder, key_of(bundle.manifest), transfer, options, cores),
             compute=ray.data.ActorPoolStrategy(min_size=1, max_size=most),
             num_cpus=cores,
         )

@@ -5,6 +5,7 @@ import os
 import secrets
 import signal
 import site
+import subprocess
 import tempfile
 import threading
 from collections.abc import Iterator, Mapping
@@ -14,16 +15,18 @@ from typing import Any
 
 import psutil
 import ray
-from ray._private import ray_constants
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from tumorboard.errors import TumorboardError
+from tumorboard.pipeline.ray_internals import loopback_only
 from tumorboard.workers import usable_cores
 
 # Ray keeps the first token that a process uses.
 _TOKEN = secrets.token_hex(32)
 _PRIVATE = "TUMORBOARD_PRIVATE_RAY"
 _OBJECT_STORE_BYTES = 2 * 2**30
+# Ray's processes outlive a killed driver by a moment, and may write a last log.
+_REMOVE_ONCE_ORPHANED = 'read _; for _ in 1 2 3; do rm -rf -- "$0"; sleep 2; done'
 
 
 @contextmanager
@@ -40,10 +43,19 @@ def environment(variables: Mapping[str, str]) -> Iterator[None]:
                 os.environ[name] = value
 
 
+def _address() -> str:
+    return os.environ.get("RAY_ADDRESS") or "local"
+
+
+def has_cluster() -> bool:
+    """Whether `ray_session` would join a Ray that may have other machines."""
+    return not is_private() and (ray.is_initialized() or _address() != "local")
+
+
 @contextmanager
 def ray_session() -> Iterator[None]:
     """The Ray that this process has joined, or the one at RAY_ADDRESS, or else a private one."""
-    address = os.environ.get("RAY_ADDRESS") or "local"
+    address = _address()
     try:
         with ExitStack() as stack:
             if not ray.is_initialized():
@@ -79,30 +91,41 @@ def private_ray() -> Iterator[None]:
         "RAY_USAGE_STATS_ENABLED": "0",
         "RAY_AUTH_TOKEN": os.environ.get("RAY_AUTH_TOKEN", _TOKEN),
     }
-    was_open, ray_constants.ENABLE_RAY_CLUSTER = ray_constants.ENABLE_RAY_CLUSTER, False
-    others = set(psutil.Process().children())
     started: set[psutil.Process] | None = None
-    # Directly under /tmp, because the paths of Ray's sockets must be short.
-    folder = tempfile.TemporaryDirectory(prefix="tb-", dir="/tmp", ignore_cleanup_errors=True)
-    with folder as home, environment(private):
+    with _temporary_home() as home, environment(private), loopback_only():
+        others = set(psutil.Process().children())
         # Unless its home has this file, Ray asks the cloud metadata addresses where it runs.
         Path(home, "ray_bootstrap_config.yaml").write_text("{}")
         try:
             with environment({"HOME": home, "PYTHONUSERBASE": site.getuserbase()}):
                 _init(
                     "local",
-                    num_cpus=min(usable_cores(), int(ray._private.utils.get_num_cpus()) or 1),
+                    num_cpus=usable_cores(),
                     object_store_memory=min(
                         _OBJECT_STORE_BYTES, psutil.virtual_memory().total // 8
                     ),
                     include_dashboard=False,
-                    _temp_dir=home,
+                    _temp_dir=f"{home}/ray",  # Ray opens this one folder to everyone
                 )
             started = set(psutil.Process().children()) - others
             yield
         finally:
             _shut_down(started or set(psutil.Process().children()) - others)
-            ray_constants.ENABLE_RAY_CLUSTER = was_open
+
+
+@contextmanager
+def _temporary_home() -> Iterator[str]:
+    """Private, and removed even if this process is killed."""
+    # Directly under /tmp, because the paths of Ray's sockets must be short.
+    with tempfile.TemporaryDirectory(prefix="tb-", dir="/tmp", ignore_cleanup_errors=True) as home:
+        command, quiet = ["sh", "-c", _REMOVE_ONCE_ORPHANED, home], subprocess.DEVNULL
+        with subprocess.Popen(
+            command, stdin=subprocess.PIPE, stdout=quiet, stderr=quiet, start_new_session=True
+        ) as remover:
+            try:
+                yield home
+            finally:
+                remover.kill()
 
 
 def _init(address: str, **options: Any) -> None:

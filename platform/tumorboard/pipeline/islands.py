@@ -1,5 +1,6 @@
 """The weight search on Ray Tune. A trial is one island evolving for one round."""
 
+import logging
 import time
 from collections.abc import Sequence
 from pathlib import Path
@@ -9,7 +10,6 @@ import numpy as np
 from ray import tune
 from ray.tune.search import Searcher
 
-from tumorboard.ensemble.evidence import Evidence
 from tumorboard.ensemble.genetic import (
     SearchOptions,
     champion,
@@ -17,16 +17,24 @@ from tumorboard.ensemble.genetic import (
     first_population,
     migrate,
 )
+from tumorboard.ensemble.samples import Samples
 from tumorboard.errors import TumorboardError
-from tumorboard.pipeline.cluster import this_node
-from tumorboard.pipeline.quiet_tune import run_tuner
+from tumorboard.pipeline.cluster import environment, this_node
 from tumorboard.workers import usable_cores
+
+# Nothing on the user's screen, and Ctrl-C left to the command.
+_QUIET = {
+    "TUNE_DISABLE_SIGINT_HANDLER": "1",
+    "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
+    "TUNE_GLOBAL_CHECKPOINT_S": "100000",
+    "RAY_AIR_NEW_OUTPUT": "0",
+}
 
 
 class Island(tune.Trainable):
     """Holds one population for each problem, so that Tune's cost per trial is paid once."""
 
-    def setup(self, config: dict[str, Any], problems: Sequence[Evidence] = ()) -> None:
+    def setup(self, config: dict[str, Any], problems: Sequence[Samples] = ()) -> None:
         self.problems = problems
 
     def step(self) -> dict[str, Any]:
@@ -41,11 +49,11 @@ class Island(tune.Trainable):
         return True
 
 
-class Archipelago(Searcher):
+class IslandSearcher(Searcher):
     """Hands out islands a round at a time, and exchanges their best between rounds."""
 
     def __init__(
-        self, members: Sequence[int], options: SearchOptions, seed: int, deadline: float | None
+        self, members: Sequence[int], options: SearchOptions, seed: int, deadline: float
     ) -> None:
         super().__init__(metric="loss", mode="min")
         self._options, self._deadline = options, deadline
@@ -83,7 +91,7 @@ class Archipelago(Searcher):
         if self._waiting or self._running:
             return
         self.rounds_done += 1
-        in_time = self._deadline is None or time.monotonic() < self._deadline
+        in_time = time.monotonic() < self._deadline
         if self.rounds_done < self._options.rounds and in_time:
             by_problem = [migrate(islands) for islands in zip(*self.islands, strict=True)]
             self.islands = [list(populations) for populations in zip(*by_problem, strict=True)]
@@ -97,17 +105,17 @@ class Searched(NamedTuple):
 
 
 def search_weights(
-    problems: Sequence[Evidence],
+    problems: Sequence[Samples],
     options: SearchOptions,
     seed: int,
-    deadline: float | None,
+    deadline: float,
     storage: Path,
 ) -> list[Searched]:
     contested = [problem for problem in problems if problem.members > 1]
-    archipelago = Archipelago([problem.members for problem in contested], options, seed, deadline)
+    searcher = IslandSearcher([problem.members for problem in contested], options, seed, deadline)
     if contested:
         config = tune.TuneConfig(
-            search_alg=archipelago,
+            search_alg=searcher,
             num_samples=options.islands * options.rounds,
             # Islands of few members evolve in less time than a second worker takes to start.
             max_concurrent_trials=min(options.islands, usable_cores(), 1 + len(contested) // 12),
@@ -116,10 +124,14 @@ def search_weights(
         # Beside the driver and with no CPU reserved, so that it needs no node to be started.
         here = tune.PlacementGroupFactory([{this_node(): 0.001}])
         island = tune.with_resources(tune.with_parameters(Island, problems=contested), here)
-        run_tuner(island, config, storage)
-        if archipelago.failed or not archipelago.rounds_done:
+        logging.getLogger("ray.tune").setLevel(logging.CRITICAL)
+        no_checkpoints = tune.CheckpointConfig(checkpoint_at_end=False)
+        run = tune.RunConfig(storage_path=str(storage), verbose=0, checkpoint_config=no_checkpoints)
+        with environment(_QUIET):
+            tune.Tuner(island, tune_config=config, run_config=run).fit()
+        if searcher.failed or not searcher.rounds_done:
             raise TumorboardError("A worker stopped during the weight search. Run the job again.")
-    found = iter(zip(zip(*archipelago.islands, strict=True), archipelago.progress, strict=True))
+    found = iter(zip(zip(*searcher.islands, strict=True), searcher.progress, strict=True))
     answers = []
     for problem in problems:
         islands, progress = next(found) if problem.members > 1 else ([np.ones((1, 1))], [])

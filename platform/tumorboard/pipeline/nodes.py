@@ -10,9 +10,9 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from tumorboard.errors import TumorboardError
 from tumorboard.pipeline.autoscaling import possible_workers
 from tumorboard.pipeline.cluster import is_private
+from tumorboard.pipeline.ray_internals import HEAD_RESOURCE
 from tumorboard.planning.hardware import ASSUMED, Hardware, Speed, measure_speed
 
-_HEAD = "node:__internal_head__"
 _SECONDS_TO_ASK = 60
 
 
@@ -23,7 +23,7 @@ def _alive() -> list[dict[str, Any]]:
 def cluster_hardware() -> Hardware:
     nodes: list[Mapping[str, float]] = [node["Resources"] for node in _alive()]
     if not is_private() and (workers := possible_workers()):
-        nodes = [node for node in nodes if _HEAD in node] + workers
+        nodes = [node for node in nodes if HEAD_RESOURCE in node] + workers
     kind = "GPU" if any(node.get("GPU", 0) >= 1 for node in nodes) else "CPU"
     usable = [node for node in nodes if min(node.get(kind, 0), node.get("CPU", 0)) >= 1]
     if not usable:

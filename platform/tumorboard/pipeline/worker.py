@@ -1,148 +1,91 @@
-"""What a Ray Train worker does: train networks until the queue is empty."""
+"""What a Ray Train worker does: take work items until the queue is empty.
+
+Ray Train's controller imports this module too, so PyTorch is imported only where it is used.
+"""
 
 import re
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
-from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import ray
+import ray.train
 
-from tumorboard.errors import TumorboardError
-from tumorboard.pipeline.courier import Courier
-from tumorboard.pipeline.dispatcher import OUT_OF_MEMORY
+from tumorboard.folders import EXAMPLES
+from tumorboard.pipeline.devices import reserved_device
+from tumorboard.pipeline.work_queue import Attempt, Report
+from tumorboard.training.failures import TrainingError, explained
 
-if TYPE_CHECKING:
-    import torch
-
-    from tumorboard.training.lesson import Lesson
-    from tumorboard.training.progress import Progress
-    from tumorboard.training.workspace import Workspace
-
-DIVERGED = "diverged"
-_ADVICE = {
-    DIVERGED: "Give it a lower learning_rate.",
-    OUT_OF_MEMORY: "Give it a smaller batch_size or size.",
-}
 _LOST_PARTNER = re.compile("gloo|nccl|connection (closed|reset)|broken pipe", re.IGNORECASE)
-_SECONDS_TO_SAVE = 1.5
-
-
-@dataclass(frozen=True)
-class Unit:
-    network: "torch.nn.Module"
-    lesson: "Lesson"
-    key: str
-    workspace: "Workspace"
-    courier: Courier
-    checkpoint_every: float
-    workers: int = 1
-
-    def after(self, setbacks: Sequence[str]) -> "Unit":
-        """Gentler for each time that it diverged, and smaller for each time that memory ran out."""
-        lesson = replace(
-            self.lesson,
-            learning_rate=self.lesson.learning_rate / 5 ** setbacks.count(DIVERGED),
-            batch_size=max(2, self.lesson.batch_size // 2 ** setbacks.count(OUT_OF_MEMORY)),
-        )
-        return replace(self, lesson=lesson)
 
 
 def work(config: dict[str, Any]) -> None:
-    # Imported before a network is taken, so that the seconds it needs are not that network's.
-    import torch._dynamo  # noqa: F401  (the optimiser imports it)
-
-    from tumorboard.training.team import Team
-
-    dispatcher, run, team = config["dispatcher"], config["run"], Team()
-    node = ray.get_runtime_context().get_node_id()
-
-    def next_turn() -> Any:
-        turn = ray.get(dispatcher.take.remote(run, node)) if team.leads else None
-        return ray.cloudpickle.loads(team.agree(ray.cloudpickle.dumps(turn)))
-
-    with ExitStack() as copies:
-        files: dict[Path, Path] = {}
-        while turn := next_turn():
-            try:
-                started, unit = time.monotonic(), ray.get(turn.unit).after(turn.setbacks)
-                unit.workspace.check_reachable(ray.util.get_node_ip_address())
-                if (path := unit.lesson.cache.path) not in files:
-                    files[path] = copies.enter_context(unit.courier.scratch_file(path))
-                unit = replace(unit, lesson=unit.lesson.reading(files[path]))
-                left = turn.seconds and turn.seconds - (time.monotonic() - started)
-                report = partial(dispatcher.report.remote, turn.name)
-                train_unit(unit, left, config["threads"], report, turn.setbacks)
-            except Exception as error:
-                if kind := setback_of(error):
-                    ray.get(dispatcher.set_back.remote(run, kind, _ADVICE[kind]))
-                elif team.size == 1 or not _LOST_PARTNER.search(str(error)):
-                    ray.get(dispatcher.fail.remote(explain_failure(turn.name, error)))
-                    return
-                if team.size > 1:
-                    raise  # the others may be waiting for this one's gradients
-            else:
-                if team.leads:
-                    ray.get(dispatcher.finish.remote(run))
-
-
-def setback_of(error: Exception) -> str | None:
-    """What went wrong, if another try with other settings might succeed."""
-    from tumorboard.training.loop import DivergedError
-
-    if isinstance(error, DivergedError):
-        return DIVERGED
-    words = ("out of memory", "can't allocate memory", "could not create a primitive")
-    short = isinstance(error, MemoryError) or any(word in str(error).lower() for word in words)
-    return OUT_OF_MEMORY if short else None
-
-
-def explain_failure(name: str, error: Exception) -> str:
-    if isinstance(error, OSError):
-        return f"{error.filename or name}: {error.strerror or error}"
-    known = isinstance(error, TumorboardError)
-    return str(error) if known else f"Member '{name}' failed in training: {error}"
-
-
-def train_unit(
-    unit: Unit,
-    seconds: float | None,
-    threads: int,
-    on_progress: Callable[["Progress"], None],
-    setbacks: Sequence[str] = (),
-) -> None:
-    """The result goes to the workspace."""
+    """All that is slow to start happens before an item is taken, so that none is charged for it."""
     import torch
+    import torch._dynamo  # the optimiser imports it
 
-    from tumorboard.training.loop import result_of, train_network
-    from tumorboard.training.team import Team
+    from tumorboard.training.distributed import ProcessGroup
 
-    torch.set_num_threads(threads)
+    queue, run, transfer = config["queue"], config["run"], config["transfer"]
+    device, context = reserved_device(), ray.train.get_context()
+    torch.set_num_threads(int(config["scaling"].resources["CPU"]))
     torch.set_flush_denormal(True)
-    lesson = unit.lesson
-    # A try with other settings must not go on from this one's checkpoint.
-    attempt = f"{lesson.batch_size}-{lesson.learning_rate:g}"
-    checkpoints = unit.workspace.checkpoints(unit.key, attempt, unit.checkpoint_every)
-    seconds = seconds and seconds - _SECONDS_TO_SAVE
-    outcome, witness = train_network(
-        unit.network, lesson, _device(len(lesson.window)), seconds, on_progress, checkpoints
-    )
-    if Team().leads:
-        outcome = replace(outcome, setbacks=tuple(setbacks))
-        unit.workspace.finish(unit.key, result_of(unit.network, outcome, witness))
+    if file := config.get("rendezvous"):
+        backend = "nccl" if device.type == "cuda" else "gloo"
+        ranks = {"world_size": context.get_world_size(), "rank": context.get_world_rank()}
+        torch.distributed.init_process_group(backend, file.as_uri(), **ranks)
+    group = ProcessGroup()
+
+    def take() -> bytes:
+        node = ray.get_runtime_context().get_node_id()
+        while (attempt := ray.get(queue.take.remote(run, node))) is True:
+            time.sleep(0.05)
+        return ray.cloudpickle.dumps(attempt)
+
+    def time_left() -> float:
+        return ray.get(queue.time_left.remote(run))
+
+    with ExitStack() as held:
+        try:
+            copies = {
+                shard: held.enter_context(transfer.mirrored(shard.parent, EXAMPLES)) / shard.name
+                for shard in config["shards"]
+            }
+        except OSError as error:
+            raise explained("the cache", error, []) from error
+        group.barrier()
+        while attempt := ray.cloudpickle.loads(group.broadcast(take() if group.is_first else b"")):
+            try:
+                _attempt(attempt, copies, device, time_left, transfer)
+                _report(Report())
+            except Exception as error:
+                failure = explained(attempt.name, error, attempt.retries)
+                if group.size > 1 and _LOST_PARTNER.search(str(error)):
+                    raise
+                # In a group the others may be waiting for gradients, so the run must end.
+                if group.size > 1 or not isinstance(failure, TrainingError):
+                    raise failure from None
+                _report(Report(failure=str(failure)))
 
 
-def _device(dimensions: int) -> "torch.device":
+def _attempt(
+    attempt: Attempt,
+    copies: dict[Path, Path],
+    device: Any,
+    time_left: Callable[[], float],
+    transfer: Any,
+) -> None:
     import torch
 
-    if ray.get_gpu_ids() and torch.cuda.is_available():
-        from ray.air._internal.torch_utils import get_devices
-
-        torch.backends.cudnn.benchmark = True
-        torch.cuda.set_device(device := get_devices()[0])
-        return device
+    item = ray.get(attempt.item).after(attempt.retries).reading(copies)
+    item.workspace.check_reachable(ray.util.get_node_ip_address())
     # Apple's GPU lacks operations that volumes need.
-    return torch.device("mps" if dimensions == 2 and torch.backends.mps.is_available() else "cpu")
+    if device.type == "cpu" and len(item.config.window) == 2 and torch.backends.mps.is_available():
+        device = torch.device("mps")
+    item.run(device, time_left, lambda one: _report(Report(one)), transfer.writing, attempt.retries)
+
+
+def _report(report: Report) -> None:
+    ray.train.report({"report": report})

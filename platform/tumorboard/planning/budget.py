@@ -9,15 +9,14 @@ from tumorboard.job import PHANTOMS, Job
 
 DEFAULT_SECONDS = 15 * 60
 _PHANTOM_SECONDS = 2 * 60
-_SEARCH_SECONDS = 6
-_CLOSING_SECONDS = 7
 _LEAST_TRAINING_SECONDS = 12
 
 
 @dataclass(frozen=True)
 class Budget:
     started: float
-    seconds: float | None
+    seconds: float
+    """Infinite where there is no limit."""
 
     @classmethod
     def of(cls, job: Job, started: float) -> "Budget":
@@ -26,22 +25,22 @@ class Budget:
             one.steps or one.epochs or one.is_head or one.shares for one in job.members
         )
         default = _PHANTOM_SECONDS if job.data == PHANTOMS else DEFAULT_SECONDS
-        return cls(started, job.time_limit or (None if counted else default))
+        return cls(started, job.time_limit or (math.inf if counted else default))
 
-    def search_deadline(self, assessment_seconds: float) -> float | None:
-        """When to start no further round, so that testing and publishing still fit."""
-        if self.seconds is None:
-            return None
-        return self.started + self.seconds - _CLOSING_SECONDS - assessment_seconds / 2
+    @property
+    def for_a_backend(self) -> float:
+        """The most that is spent on finding the fastest way to run one member."""
+        return 0.04 * self.seconds
 
-    def training_deadline(self, assessment_seconds: float) -> float | None:
-        if self.seconds is None:
-            return None
-        after = _SEARCH_SECONDS + _CLOSING_SECONDS + assessment_seconds
-        needed = time.monotonic() - self.started + _LEAST_TRAINING_SECONDS + after
+    def deadline(self, reserve: float) -> float:
+        """When a stage must end, for `reserve` seconds to be left."""
+        return self.started + self.seconds - reserve
+
+    def training_deadline(self, reserve: float) -> float:
+        needed = time.monotonic() - self.started + _LEAST_TRAINING_SECONDS + reserve
         if needed > self.seconds:
             raise TumorboardError(
                 f"A time limit of {self.seconds:.0f} s leaves no time to train on this data and "
                 f"hardware. Give --time-limit {math.ceil(1.5 * needed / 60)}m or more."
             )
-        return self.started + self.seconds - after
+        return self.deadline(reserve)

@@ -52,6 +52,8 @@ def _check_combinations(job: Job, members: list[MemberSpec]) -> None:
         raise TumorboardError("`folds` and `last_fit` do not go with heads or `tune`. Remove one.")
     if (job.folds or 1) > 1 and job.last_fit:
         raise TumorboardError("With `folds`, every case is trained on already. Remove `last_fit`.")
+    if job.cross_validate and job.split.file:
+        raise TumorboardError("`cross_validate` makes its own splits. Remove it, or `split.file`.")
     by_name = {member.name: member for member in members}
     fed = {name for member in members for name in member.inputs}
     for member in members:
@@ -64,8 +66,7 @@ def _check_combinations(job: Job, members: list[MemberSpec]) -> None:
             source, alike = by_name[member.shares], {"model", "options", "size", "pretrained"}
             if (
                 source.model_dump(include=alike) != member.model_dump(include=alike)
-                or TASKS[str(source.task)].dense
-                or not TASKS[str(member.task)].dense
+                or TASKS[str(source.task)].auxiliary != member.task
                 or source.tune
                 or source.name in fed
             ):

@@ -1,4 +1,4 @@
-"""Starting a run from the members of an earlier bundle."""
+"""Starting a run from the members of a base bundle."""
 
 from dataclasses import dataclass, replace
 
@@ -26,7 +26,7 @@ _WRAPPERS = ("", "network.", "networks.0.", "network.networks.0.")
 
 
 @dataclass(frozen=True)
-class Earlier:
+class BaseBundle:
     bundle: Bundle
 
     @property
@@ -51,7 +51,7 @@ class Earlier:
         return next((panel.preprocessing for panel in panels if panel.task.name == task), None)
 
     def keeping_seen_in_training(self, job: Job, audit: Audit, split: Split) -> Split:
-        """A patient that the earlier bundle learned from is not unseen by its descendants."""
+        """A patient that the base bundle learned from is not unseen by its descendants."""
         seen, cases = (
             seen_groups(audit, self.signatures),
             split.train + split.validation + split.test,
@@ -77,7 +77,7 @@ class Earlier:
             test=[one for one in cases if part_of.get(one.group) == "test"],
             notes=[
                 *split.notes,
-                f"{count} case(s) were seen by the earlier bundle, and only train.",
+                f"{count} case(s) were seen by the base bundle, and only train.",
             ],
         )
 

@@ -5,6 +5,8 @@ import time
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from tumorboard.errors import TumorboardError
+
 _MOST_ON_A_CARD = 4
 
 
@@ -23,9 +25,11 @@ ASSUMED = {True: Speed(4000, 20_000), False: Speed(70, 70)}
 def measure_speed(on_gpu: bool = False) -> Speed:
     import torch
 
+    from tumorboard.training.precision import cpu_has_bfloat16
+
     device, side = ("cuda", 4096) if on_gpu else ("cpu", 512)
     kinds = [torch.float32]
-    if on_gpu or torch.cpu._is_avx512_bf16_supported():
+    if on_gpu or cpu_has_bfloat16():
         kinds.append(torch.float16 if on_gpu else torch.bfloat16)
     threads, rates = torch.get_num_threads(), []
     torch.set_num_threads(1)
@@ -54,6 +58,14 @@ class Hardware:
     @property
     def devices(self) -> int:
         return min(self.gpus or self.cpus, self.cpus)
+
+    def check_fit(self, name: str, workers: int) -> None:
+        if workers > self.devices:
+            raise TumorboardError(
+                f"Member '{name}' asks for {workers} workers with a "
+                f"{'GPU' if self.gpus else 'CPU core'} each, and the cluster has at most "
+                f"{self.devices}. Lower its `workers`, or let the cluster grow."
+            )
 
     def on_a_card(self, members: int, small: bool = False) -> int:
         """Small members leave most of a card idle, so they share one."""

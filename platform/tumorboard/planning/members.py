@@ -43,10 +43,11 @@ def name_members(specs: Sequence[MemberSpec], tasks: Sequence[str]) -> dict[str,
         for spec in (spec for spec in specs if suits(spec, task)):
             name = spec.name if spec.name and spec.name not in used else _new_name(spec, taken)
             named[task].append(spec.model_copy(update={"name": name, "task": task, "heads": ()}))
-            for kind in () if TASKS[task].dense else spec.heads:
+            for kind in spec.heads:
                 head = MemberSpec(model=f"head/{kind}", task=task, inputs=(name,))
                 head = head.model_copy(update={"name": f"{name}.{kind}"})
-                named[task].append(head.model_copy(update={"name": _new_name(head, taken)}))
+                if suits(head, task):
+                    named[task].append(head.model_copy(update={"name": _new_name(head, taken)}))
     return named
 
 

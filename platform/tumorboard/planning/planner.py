@@ -12,6 +12,7 @@ import numpy as np
 from tumorboard.datasets.audited import AuditedCase
 from tumorboard.members.spec import MemberSpec
 from tumorboard.planning.hardware import Hardware, Speed
+from tumorboard.planning.members import suits
 from tumorboard.tasks import Task
 from tumorboard.training.options import Augmentation
 
@@ -44,11 +45,12 @@ class Planner:
     seconds: float
 
     @property
-    def guide(self) -> Task | None:
-        """The task of masks, if one network can learn it together with the other task."""
+    def shared(self) -> dict[str, str]:
+        """Each task that can take its networks from another, which learns it as an auxiliary."""
+        names = {task.name for task in self.tasks}
         both = all(task.has_truth(one.case) for task in self.tasks for one in self.training)
-        dense = [task for task in self.tasks if task.dense]
-        return dense[0] if self.dimensions == 2 and len(self.tasks) == 2 and both else None
+        pairs = {str(task.auxiliary): task.name for task in self.tasks if task.auxiliary in names}
+        return pairs if self.dimensions == 2 and both else {}
 
     @property
     def members_each(self) -> int:
@@ -99,18 +101,16 @@ class Planner:
         for encoder in encoders[: self.members_each]:
             name = str(encoder.get("name") or encoder["model"]).removeprefix("locator/")
             for task in self.tasks:
-                further: dict[str, object] = {"name": name, "task": task.name}
-                if task.dense:
-                    further["mirror"] = "name" not in encoder
-                    if len(self.tasks) > 1:
-                        further |= {"name": f"{name}.mask", "shares": name if self.guide else None}
+                further = {
+                    "name": name + task.member_suffix * (len(self.tasks) > 1),
+                    "task": task.name,
+                    "mirror": task.mirror_averaging and "name" not in encoder,
+                    "shares": name if task.name in self.shared else None,
+                }
                 specs.append(MemberSpec.model_validate(encoder | further))
         return specs
 
     def _for_volumes(self, task: Task) -> list[MemberSpec]:
-        if not task.dense:
-            classifiers = ["monai/ResNet", "timm/mobilenetv2_100"]
-            return [MemberSpec(model=model, task=task.name) for model in classifiers]
         small = np.median([math.prod(one.extent) for one in self.training]) < 100**3
         widths = _LEAN_WIDTHS[1:] if self.hardware.gpus else _LEAN_WIDTHS[:2]
         models: list[Mapping[str, object]] = [
@@ -118,15 +118,18 @@ class Planner:
                 {"model": "lean/unet", "name": name, "options": {"widths": one}}
                 for name, one in zip(("lean", "lean-wide"), widths, strict=True)
             ),
+            {"model": "monai/ResNet"},
+            {"model": "timm/mobilenetv2_100"},
             {"model": "locator/mobilenetv2_100"},
             {"model": "monai/SegResNet"},
         ]
-        common = {"task": task.name, "mirror": bool(small)}
-        return [MemberSpec.model_validate({**model, **common}) for model in models]
+        common = {"task": task.name, "mirror": bool(small) and task.mirror_averaging}
+        specs = (MemberSpec.model_validate({**model, **common}) for model in models)
+        return [spec for spec in specs if suits(spec, task.name)]
 
     @property
     def _groups(self) -> int:
-        return 1 if self.guide else len(self.tasks)
+        return len(self.tasks) - len(self.shared)
 
     def _pictures(self, side: int) -> float:
         cost = _CONVOLUTIONAL_COST_AT_160 * (side / 160) ** 2

@@ -29,7 +29,7 @@ def choose_preprocessing(
     spacing, hardware = None, planner.hardware
     if audit.dimensions == 2:
         window: tuple[int, ...] = (planner.picture_side(),) * 2
-    elif task.dense:
+    elif task.sliding_window:
         spacing = options.spacing or _spacing(training, 40e6 if hardware.gpus else 4e6)
         # On a small budget, more steps are worth more than a wider view.
         side = 128 if hardware.gpus else 72 if planner.device_seconds > 3600 else 48
@@ -101,11 +101,11 @@ def _ct_window(audit: Audit, task: Task, training: Sequence[AuditedCase]) -> tup
     for audited in training[:: math.ceil(len(training) / _CASES_FOR_CT_WINDOW)]:
         scan = read_scan(audited.case.source)
         image = audit.channels.bind(scan)[0]
-        chosen = task.truth(audited.case, scan, audit).any(0) if task.dense else None
-        if chosen is None or not chosen.any():
+        chosen = task.truth(audited.case, scan, audit)[: len(task.outputs)].any(0)
+        share = 0.005 if chosen.shape == image.shape else 0.1
+        if chosen.shape != image.shape or not chosen.any():
             chosen = image > min(_AIR_IN_HOUNSFIELD, image.mean())
         values.append(thinned(image[chosen]))
-    share = 0.005 if task.dense else 0.1
     low, high = np.quantile(np.concatenate(values), [share, 1 - share]).tolist()
     margin = max(80.0, 0.25 * (high - low))
     return round(low - margin, 1), round(high + margin, 1)

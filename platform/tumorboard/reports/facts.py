@@ -39,12 +39,12 @@ def panel_facts(panel: Panel) -> Iterator[str]:
     yield from panel.task.notes()
 
 
-def setbacks(manifest: Manifest) -> Iterator[str]:
+def incidents(manifest: Manifest) -> Iterator[str]:
     for member in (member for panel in manifest.panels for member in panel.members):
         for fold in member.training:
-            if fold["setbacks"]:
+            if fold["retries"]:
                 yield (
-                    f"Retried: '{member.name}' ({', '.join(fold['setbacks'])}). It finished with "
+                    f"Retried: '{member.name}' ({', '.join(fold['retries'])}). It finished with "
                     f"batch_size {fold['batch_size']} and learning_rate {fold['learning_rate']:g}."
                 )
             if fold["resumed_at"]:
@@ -76,7 +76,7 @@ def score_warnings(
 
 
 def card_warnings(panel: Panel, card: "Scorecard") -> Iterator[str]:
-    baseline = baseline_of(card.task, card.tallies(), card.patients)
+    baseline = baseline_of(card.task, card.counts(), card.patients)
     return score_warnings(card.scores()[card.task.headline], baseline, panel.validation_score)
 
 

@@ -15,7 +15,7 @@ from tumorboard.inference.predictor import Predictor
 from tumorboard.inference.scoring import ORACLE, Scorecard
 from tumorboard.reports.audit_text import audit_summary
 from tumorboard.reports.charts import drawn, training_charts
-from tumorboard.reports.facts import card_warnings, panel_facts, setbacks
+from tumorboard.reports.facts import card_warnings, incidents, panel_facts
 from tumorboard.reports.pictures import case_picture
 from tumorboard.reports.scores_text import (
     comparison_sentence,
@@ -67,7 +67,7 @@ class Report:
             audit=self.audit,
             unit=unit_of(self.audit.by_patient),
             summary=list(audit_summary(self.audit, brief=False)),
-            setbacks=list(setbacks(self.manifest)),
+            incidents=list(incidents(self.manifest)),
             sections=self._sections,
             worst=worst,
         )
@@ -91,7 +91,7 @@ class Report:
         }
         if card:
             scores, given = card.scores(), self.warnings
-            exhibits = list(task.exhibits(card.tallies(), card.patients, unit_of(by_patient)))
+            exhibits = list(task.exhibits(card.counts(), card.patients, unit_of(by_patient)))
             section |= {
                 "score": scores[task.headline],
                 "interval": interval_phrase(interval(card.shares()), by_patient),
@@ -124,16 +124,16 @@ class Report:
 
     def _worst(self, card: Scorecard, predictor: Predictor) -> list[dict[str, str]]:
         """Each of another patient, as one bad patient would otherwise fill the page."""
-        task, tallies = card.task, card.tallies()
+        task, counts = card.task, card.counts()
         by_patient: dict[int, int] = {}
-        for case in np.argsort([-task.error(tally) for tally in tallies], kind="stable"):
+        for case in np.argsort([-task.error(count) for count in counts], kind="stable"):
             by_patient.setdefault(card.cases[case].group, int(case))
         shown: list[dict[str, str]] = []
         for case in [*by_patient.values()][
             : _WORST_PICTURES if self.audit.dimensions == 2 else _WORST_VOLUMES
         ]:
             source = card.cases[case].case
-            if not (mistake := task.mistake(tallies[case], source)):
+            if not (mistake := task.mistake(counts[case], source)):
                 continue
             scan, caption, truth = read_scan(source.source), mistake.caption, None
             # Grad-CAM takes a pass of the network's end for each place, so only a few get one.

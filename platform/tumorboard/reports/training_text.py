@@ -1,5 +1,6 @@
 """What `train` shows: the data, the plan, the results and the next command."""
 
+import math
 import shlex
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -8,22 +9,28 @@ from typing import TYPE_CHECKING, Any
 from tumorboard.bundles.manifest import REPORT_FILE, Manifest, Panel
 from tumorboard.datasets.audit import Audit
 from tumorboard.datasets.splits import Split
-from tumorboard.reports.audit_text import print_audit
-from tumorboard.reports.facts import panel_facts, setbacks
-from tumorboard.reports.scores_text import number, plain_table, unseen_phrase
+from tumorboard.inference.scoring import Scorecard
+from tumorboard.reports.facts import incidents, panel_facts
+from tumorboard.reports.scores_text import (
+    interval_phrase,
+    number,
+    plain_table,
+    score_name,
+    unit_of,
+    unseen_phrase,
+)
 from tumorboard.reports.screen import Screen
+from tumorboard.tasks.intervals import Interval
 
 if TYPE_CHECKING:
-    from tumorboard.planning.course import Course
-    from tumorboard.planning.hardware import Hardware, Speed
+    from tumorboard.planning.plan import MemberPlan, Plan
+    from tumorboard.training.config import TrainConfig
 
 
-def print_data(screen: Screen, audit: Audit, split: Split) -> None:
-    print_audit(audit, screen.console, brief=True)
+def _print_split(screen: Screen, audit: Audit, split: Split) -> None:
     parts = {"train": split.train, "validation": split.validation, "test": split.test}
-    unit = "patients" if audit.by_patient else "groups"
     sizes = (
-        f"{part} {len(cases)} ({len({one.group for one in cases})} {unit})"
+        f"{part} {len(cases)} ({len({one.group for one in cases})} {unit_of(audit.by_patient)}s)"
         for part, cases in parts.items()
     )
     screen.say(f"Split: {', '.join(sizes)}")
@@ -33,52 +40,54 @@ def print_data(screen: Screen, audit: Audit, split: Split) -> None:
 
 def print_plan(
     screen: Screen,
-    courses: Sequence["Course"],
-    hardware: "Hardware",
-    speed: "Speed",
-    seconds: float | None,
+    plan: "Plan",
+    members: Sequence[tuple["MemberPlan", "TrainConfig"]],
+    seconds: float,
 ) -> None:
-    count = sum(not pupil.spec.shares for course in courses for pupil in course.pupils)
-    folds = len(courses[0].folds)
+    _print_split(screen, plan.audit, plan.split)
+    count = sum(not member.spec.shares for member, _ in members)
+    hardware, folds = plan.hardware, len(plan.tasks[0].folds)
     devices = f"{hardware.gpus} GPU" if hardware.gpus else f"{hardware.cpus} CPU core"
-    plan = f"{count} members{f' in {folds} folds' * (folds > 1)} on {devices}"
-    plan += f"{'s' * (hardware.devices > 1)} of {speed.reduced:.0f} GFLOPS"
-    plan += f", for up to {_duration(seconds)}" if seconds else ""
-    screen.say(f"\nPlan: {plan if count else 'heads only'}", "bold")
+    title = f"{count} members{f' in {folds} folds' * (folds > 1)} on {devices}"
+    title += f"{'s' * (hardware.devices > 1)} of {plan.speed.reduced:.0f} GFLOPS"
+    title += f", for up to {_duration(seconds)}" if math.isfinite(seconds) else ""
+    screen.say(f"\nPlan: {title if count else 'heads only'}", "bold")
     table = plain_table("member", "task", "input", "starts from", "batch", "rate", "steps")
-    for course in courses:
-        for pupil in course.pupils:
-            lesson = pupil.lessons[0]
-            name = lesson.name if pupil.settings else pupil.name
-            if pupil.spec.shares:
-                table.add_row(name, course.task.name, "", f"the weights of {pupil.spec.shares}")
-                continue
-            table.add_row(
-                name,
-                course.task.name + ", guided by masks" * bool(lesson.guide),
-                " x ".join(map(str, course.preprocessing.window)),
-                pupil.built.weights or ("its factory" if ":" in pupil.spec.model else "scratch"),
-                str(lesson.batch_size),
-                f"{lesson.learning_rate:g}",
-                str(lesson.steps or "to fit"),
-            )
-        for head in course.heads:
-            table.add_row(head.name, course.task.name, " + ".join(head.inputs))
+    for member, config in members:
+        if source := member.spec.shares:
+            table.add_row(member.label, config.task.name, "", f"the weights of {source}")
+            continue
+        table.add_row(
+            member.label,
+            " + ".join(task.name for task in (config.task, config.auxiliary) if task),
+            " x ".join(map(str, config.window)),
+            member.built.weights or ("its factory" if ":" in member.spec.model else "scratch"),
+            str(config.batch_size),
+            f"{config.learning_rate:g}",
+            str(config.steps or "to fit"),
+        )
+    for head in (head for task in plan.tasks for head in task.heads):
+        table.add_row(head.name, head.task, " + ".join(head.inputs))
     screen.console.print(table)
 
 
-def print_results(screen: Screen, manifest: Manifest, further_scores: Sequence[str]) -> None:
-    data, tested = manifest.data, "no test cases, so no score"
-    if data.cases["test"]:
-        unseen = unseen_phrase(data.cases["test"], data.groups["test"], data.by_patient)
-        tested = f"tested on {unseen}"
+def print_results(
+    screen: Screen, manifest: Manifest, cards: Sequence[Scorecard], further_scores: Sequence[str]
+) -> None:
+    data = manifest.data
+    tested = {
+        card.task.name: "tested on "
+        + unseen_phrase(len(card.cases), len(set(card.patients)), data.by_patient)
+        for card in cards
+    }
     for panel in manifest.panels:
-        _print_sweeps(screen, panel)
-        screen.say(f"\nResults, {panel.task.name}: {tested}", "bold")
+        _print_sweeps(screen, panel, data.by_patient)
+        cases = tested.get(panel.task.name, "no test cases, so no score")
+        screen.say(f"\nResults, {panel.task.name}: {cases}", "bold")
         scores = [panel.task.headline]
         scores += [name for name in further_scores if name in panel.task.further_scores]
-        headers = (f"test {name.replace('_', ' ')}" for name in scores)
-        table = plain_table("method", "weights", "steps", "validation loss", *headers)
+        headers = (f"test {score_name(name, data.by_patient)}" for name in scores)
+        table = plain_table("method", "weights", "steps", "device", "validation loss", *headers)
         training = {member.name: member.training for member in panel.members}
         results = manifest.results[panel.task.name]
         for result in results:
@@ -89,6 +98,7 @@ def print_results(screen: Screen, manifest: Manifest, further_scores: Sequence[s
                 f"{result.method} (served)" if served else result.method,
                 "" if alone else weights or "by scan",
                 _steps(alone) if alone else "",
+                "/".join(dict.fromkeys(fold["device"] for fold in alone or ())),
                 number(result.validation_loss),
                 *(number(result.test and result.test[name]) for name in scores),
                 style="bold" if served else None,
@@ -96,7 +106,9 @@ def print_results(screen: Screen, manifest: Manifest, further_scores: Sequence[s
         screen.console.print(table)
         for line in panel_facts(panel):
             screen.say(line)
-    for line in setbacks(manifest):
+        for line in manifest.warnings.get(panel.task.name, ()):
+            screen.say(line, "bold")
+    for line in incidents(manifest):
         screen.say(line, "bold")
 
 
@@ -105,16 +117,35 @@ def _steps(folds: Sequence[Mapping[str, Any]]) -> str:
     return "/".join(dict.fromkeys(str(fold["steps"]) for fold in folds)) + " (hurried)" * hurried
 
 
-def _print_sweeps(screen: Screen, panel: Panel) -> None:
+def _print_sweeps(screen: Screen, panel: Panel, by_patient: bool) -> None:
     for member in (member for member in panel.members if member.sweep):
         screen.say(f"\nSweep, {member.name}: the first is kept", "bold")
-        headline = f"validation {panel.task.headline.replace('_', ' ')}"
+        headline = f"validation {score_name(panel.task.headline, by_patient)}"
         table = plain_table("settings", "validation loss", headline)
         for tried in sorted(member.sweep, key=lambda one: one.validation_loss):
             table.add_row(
                 *map(number, (tried.settings, tried.validation_loss, tried.validation_score))
             )
         screen.console.print(table)
+
+
+def print_cross_validation(
+    screen: Screen,
+    cards: Mapping[str, Sequence[Scorecard]],
+    overall: Mapping[str, Interval],
+    by_patient: bool,
+    folder: Path,
+) -> None:
+    for task, folds in cards.items():
+        headline, cases = folds[0].task.headline, sum(len(card.cases) for card in folds)
+        unseen = unseen_phrase(cases, sum(len(set(card.patients)) for card in folds), by_patient)
+        screen.say(f"\nCross-validation, {task}: {len(folds)} folds, {unseen}", "bold")
+        screen.say(
+            f"  {score_name(headline, by_patient)} {overall[task].value:.4f} "
+            f"({interval_phrase(overall[task], by_patient)})"
+        )
+        screen.say(f"  by fold: {' '.join(number(card.scores()[headline]) for card in folds)}")
+    screen.say(f"Each case's fold, answer and mask are in {folder}")
 
 
 def print_next_steps(screen: Screen, bundle: str, run: Path, store: str, seconds: float) -> None:

@@ -11,12 +11,12 @@ from ray import serve
 
 from tumorboard.bundles.bundle import Bundle
 from tumorboard.bundles.manifest import Manifest
-from tumorboard.inference.fusion import Consultation, Fusion
+from tumorboard.inference.fusion import Fusion, FusionInput
 from tumorboard.inference.isolation import attempt_batch
-from tumorboard.inference.members import Member, Members, Opinion
+from tumorboard.inference.members import Member, MemberOutput, Members
 from tumorboard.inference.preprocess import Preprocess
-from tumorboard.inference.router import Referral, Router, Wishes
-from tumorboard.serving.engine import MAX_BATCH, conclude
+from tumorboard.inference.router import PredictOptions, Router, RoutingDecision
+from tumorboard.serving.engine import MAX_BATCH, from_features
 from tumorboard.serving.job_store import JobStore
 from tumorboard.serving.replica import Replica
 from tumorboard.serving.replies import ErrorReply, Reply, error_reply, or_error
@@ -60,26 +60,28 @@ class MemberStage(Stage[dict[str, Member]]):
     @serve.batch(max_batch_size=MAX_BATCH, batch_wait_timeout_s=0)
     async def __call__(
         self, asked: list[tuple[str, str, np.ndarray]]
-    ) -> list[Opinion | ErrorReply]:
+    ) -> list[MemberOutput | ErrorReply]:
         """Each is a version, a member and an image."""
         places: dict[tuple[str, str], list[int]] = {}
         for place, (version, name, _) in enumerate(asked):
             places.setdefault((version, name), []).append(place)
-        answers: dict[int, Opinion | ErrorReply] = {}
+        answers: dict[int, MemberOutput | ErrorReply] = {}
         for (version, name), own in places.items():
             images = [asked[place][2] for place in own]
-            heard = await self._with(version, partial(_hear, name, images))
+            by_member = await self._with(version, partial(_hear, name, images))
             answers |= zip(
-                own, [heard] * len(own) if isinstance(heard, ErrorReply) else heard, strict=True
+                own,
+                [by_member] * len(own) if isinstance(by_member, ErrorReply) else by_member,
+                strict=True,
             )
         return [answers[place] for place in range(len(asked))]
 
 
 def _hear(
     name: str, images: list[np.ndarray], members: dict[str, Member]
-) -> list[Opinion | ErrorReply]:
-    heard = attempt_batch(members[name], images)
-    return [error_reply(one) if isinstance(one, Exception) else one for one in heard]
+) -> list[MemberOutput | ErrorReply]:
+    by_member = attempt_batch(members[name], images)
+    return [error_reply(one) if isinstance(one, Exception) else one for one in by_member]
 
 
 def networks_of(manifest: Manifest) -> list[str]:
@@ -94,10 +96,12 @@ class RouterStage(Stage[Router]):
         self,
         version: str,
         descriptors: Mapping[str, np.ndarray],
-        opinions: Mapping[str, Opinion],
-        wishes: Wishes,
-    ) -> dict[str, Referral] | ErrorReply:
-        return await self._with(version, lambda router: router(descriptors, opinions, wishes))
+        member_outputs: Mapping[str, MemberOutput],
+        options: PredictOptions,
+    ) -> dict[str, RoutingDecision] | ErrorReply:
+        return await self._with(
+            version, lambda router: router(descriptors, member_outputs, options)
+        )
 
 
 class FusionStage(Stage[Fusion]):
@@ -105,9 +109,9 @@ class FusionStage(Stage[Fusion]):
         super().__init__(model, Fusion)
 
     async def __call__(
-        self, version: str, consultation: Consultation, grey: np.ndarray | None
+        self, version: str, fusion_input: FusionInput, grey: np.ndarray | None
     ) -> Reply | ErrorReply:
-        return await self._with(version, lambda fusion: conclude(fusion, consultation, grey))
+        return await self._with(version, lambda fusion: from_features(fusion, fusion_input, grey))
 
 
 class JobStoreStage(Replica, JobStore):

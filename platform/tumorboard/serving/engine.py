@@ -13,7 +13,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from tumorboard.bundles.bundle import Bundle
-from tumorboard.inference.fusion import Consultation, Fusion
+from tumorboard.inference.fusion import Fusion, FusionInput
 from tumorboard.inference.isolation import attempt_batch
 from tumorboard.inference.predictor import Predictor
 from tumorboard.serving.replies import ErrorReply, Reply, error_reply, or_error, reply_for
@@ -98,13 +98,13 @@ class LocalEngine:
         predictor = self._predictors[group[0].request.version]
         received = [receive(waiting.request, predictor.preprocess) for waiting in group]
         scans = [
-            (one, waiting.request.wishes)
+            (one, waiting.request.options)
             for waiting, results in zip(group, received, strict=True)
             if not isinstance(results, ErrorReply)
             for one in results
             if isinstance(one, Received)
         ]
-        consultations: list[Consultation | Exception] = []
+        fusion_inputs: list[FusionInput | Exception] = []
         networks = sum(len(panel.networks) for panel in predictor.panels)
         steps, done = 2 + networks * math.ceil(len(scans) / MAX_BATCH), 0
 
@@ -115,21 +115,21 @@ class LocalEngine:
 
         advance()
         for start in range(0, len(scans), MAX_BATCH):
-            part = [(one.prepared, wishes) for one, wishes in scans[start : start + MAX_BATCH]]
-            consultations += attempt_batch(partial(predictor.consult, on_heard=advance), part)
-        heard = iter(consultations)
+            part = [(one.prepared, options) for one, options in scans[start : start + MAX_BATCH]]
+            fusion_inputs += attempt_batch(partial(predictor.run_members, on_batch=advance), part)
+        by_member = iter(fusion_inputs)
 
         def reply(one: Received | ErrorReply) -> Reply | ErrorReply:
             if isinstance(one, ErrorReply):
                 return one
-            if isinstance(consultation := next(heard), Exception):
-                return error_reply(consultation, one.prepared.origin.name)
-            return conclude(predictor.fusion, consultation, one.grey)
+            if isinstance(fusion_input := next(by_member), Exception):
+                return error_reply(fusion_input, one.prepared.origin.name)
+            return from_features(predictor.fusion, fusion_input, one.grey)
 
         return [one if isinstance(one, ErrorReply) else list(map(reply, one)) for one in received]
 
 
-def conclude(
-    fusion: Fusion, consultation: Consultation, grey: np.ndarray | None
+def from_features(
+    fusion: Fusion, fusion_input: FusionInput, grey: np.ndarray | None
 ) -> Reply | ErrorReply:
-    return or_error(lambda: reply_for(fusion(consultation), grey), consultation.origin.name)
+    return or_error(lambda: reply_for(fusion(fusion_input), grey), fusion_input.origin.name)

@@ -15,7 +15,7 @@ from starlette.responses import Response
 from starlette.types import Message
 
 from tumorboard.bundles.manifest import Manifest
-from tumorboard.inference.fusion import Consultation
+from tumorboard.inference.fusion import FusionInput
 from tumorboard.serving.access import key_for
 from tumorboard.serving.deployments import networks_of
 from tumorboard.serving.engine import MAX_BATCH, OnProgress, Outcome
@@ -132,36 +132,38 @@ class GraphEngine:
     ) -> Reply | ErrorReply:
         version, prepared = request.version, scan.prepared
         manifest = self._manifests[version]
-        networks, opinions = networks_of(manifest), dict[str, Any]()
+        networks, member_outputs = networks_of(manifest), dict[str, Any]()
 
-        async def hear(images: Mapping[str, np.ndarray]) -> ErrorReply | None:
+        async def run_waiting(images: Mapping[str, np.ndarray]) -> ErrorReply | None:
             calls = (
                 _call(
                     self._members[networks.index(name) % len(self._members)], (version, name, one)
                 )
                 for name, one in images.items()
             )
-            opinions.update(zip(images, await asyncio.gather(*calls), strict=True))
+            member_outputs.update(zip(images, await asyncio.gather(*calls), strict=True))
             advance()
-            return next((one for one in opinions.values() if isinstance(one, ErrorReply)), None)
+            return next(
+                (one for one in member_outputs.values() if isinstance(one, ErrorReply)), None
+            )
 
         first = {n: prepared.images[p.task.name] for p in manifest.panels for n in p.first_wave}
-        if error := await hear(first):
+        if error := await run_waiting(first):
             return error
-        referrals = await _call(
-            self._router, version, prepared.descriptors, opinions, request.wishes
+        decisions = await _call(
+            self._router, version, prepared.descriptors, member_outputs, request.options
         )
-        if isinstance(referrals, ErrorReply):
-            return referrals
+        if isinstance(decisions, ErrorReply):
+            return decisions
         further = {
-            name: referral.part_of(prepared.images[task])
-            for task, referral in referrals.items()
-            for name in referral.further
+            name: decision.part_of(prepared.images[task])
+            for task, decision in decisions.items()
+            for name in decision.further
         }
-        if error := await hear(further):
+        if error := await run_waiting(further):
             return error
-        images = prepared.images if request.wishes.explain else None
-        consultation = Consultation(prepared.origin, opinions, referrals, images)
-        reply = await _call(self._fusion, version, consultation, scan.grey)
+        images = prepared.images if request.options.explain else None
+        fusion_input = FusionInput(prepared.origin, member_outputs, decisions, images)
+        reply = await _call(self._fusion, version, fusion_input, scan.grey)
         advance()
         return reply

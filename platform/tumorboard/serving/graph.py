@@ -19,7 +19,7 @@ from tumorboard.serving.gateway import Gateway
 from tumorboard.serving.limits import MAX_REQUESTS
 from tumorboard.serving.replica import DEPLOYMENT
 from tumorboard.serving.versions import Model
-from tumorboard.storage import open_place
+from tumorboard.storage import open_storage
 
 _STAGES = ("gateway", "preprocess", "members", "router", "fusion")
 
@@ -30,7 +30,7 @@ def application(arguments: Mapping[str, Any]) -> serve.Application:
         raise TumorboardError(
             "The application's `args` must name the `model`: a store or a version."
         )
-    model = Model.at(open_place(arguments["model"]))
+    model = Model.at(open_storage(arguments["model"]))
     return _compose(model, [1] * int(arguments.get("member_groups", 2)), {}, threads=1)
 
 

@@ -15,7 +15,7 @@ from prometheus_client import CONTENT_TYPE_LATEST
 from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from tumorboard.inference.router import Wishes
+from tumorboard.inference.router import PredictOptions
 from tumorboard.serving import limits, schemas
 from tumorboard.serving.job_store import Served
 from tumorboard.serving.service import STAGE_DOWN, Service
@@ -78,7 +78,9 @@ def build_app(service: Service, key: bytes | None) -> ASGIApp:
         series: Series = (),
     ) -> Any:
         """Answer for one scan. Repeat `file` for its sequences or DICOM slices, or send a zip."""
-        return JSONResponse(await service.predict(request, Wishes(all_members, explain), series))
+        return JSONResponse(
+            await service.predict(request, PredictOptions(all_members, explain), series)
+        )
 
     @app.post("/v1/batch", **_route(schemas.Answers, upload=True))
     async def batch(
@@ -89,7 +91,7 @@ def build_app(service: Service, key: bytes | None) -> ASGIApp:
     ) -> Any:
         """Answer for each scan among many files. A bad one stops no other."""
         return JSONResponse(
-            await service.predict_many(request, Wishes(all_members, explain), series)
+            await service.predict_many(request, PredictOptions(all_members, explain), series)
         )
 
     @app.post("/v1/jobs", status_code=202, **_route(schemas.JobState, upload=True))
@@ -100,7 +102,7 @@ def build_app(service: Service, key: bytes | None) -> ASGIApp:
         series: Series = (),
     ) -> Any:
         """Start a batch in the background, as suits volumes and DICOM studies."""
-        state = await service.submit(request, Wishes(all_members, explain), series)
+        state = await service.submit(request, PredictOptions(all_members, explain), series)
         return JSONResponse(state, 202, {"Location": f"/v1/jobs/{state['id']}"})
 
     @app.get("/v1/jobs/{name}", **_route(schemas.JobState, 404, 422))

@@ -15,7 +15,7 @@ from tumorboard.serving.access import key_for
 from tumorboard.serving.graph import build_graph
 from tumorboard.serving.single import build_single
 from tumorboard.serving.versions import Model
-from tumorboard.storage import open_place
+from tumorboard.storage import open_storage
 from tumorboard.workers import usable_cores
 
 # Ray's housekeeping would otherwise take a noticeable share of a small machine.
@@ -33,7 +33,7 @@ def serving(
 
     With `graph`, each stage is its own deployment, with as many replicas as that says or else one.
     """
-    model = Model.at(open_place(location))
+    model = Model.at(open_storage(location))
     model.bundle().verify()
     address, port = _free_address(host, port)
     key_for(address)

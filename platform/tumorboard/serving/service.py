@@ -12,7 +12,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 
 from tumorboard.errors import StorageError
-from tumorboard.inference.router import Wishes
+from tumorboard.inference.router import PredictOptions
 from tumorboard.serving.engine import Engine, OnProgress
 from tumorboard.serving.job_store import JobStore, Scanned, Served
 from tumorboard.serving.limits import MAX_RUNNING_JOBS
@@ -51,20 +51,22 @@ class Service:
             raise unavailable("A stage of the model is not answering.") from None
         return {"status": "ok", "version": self.information["version"]}
 
-    async def predict(self, http: Request, wishes: Wishes, series: Sequence[str]) -> Reply:
+    async def predict(self, http: Request, options: PredictOptions, series: Sequence[str]) -> Reply:
         with self._parser.admitted() as admission:
             files = await admission.uploads(http)
-            (result,) = await self._answer(ScanRequest(self.version, files, wishes, False, series))
+            (result,) = await self._answer(ScanRequest(self.version, files, options, False, series))
         if isinstance(result, ErrorReply):
             raise _http_error(result)
         return result
 
-    async def predict_many(self, http: Request, wishes: Wishes, series: Sequence[str]) -> Reply:
+    async def predict_many(
+        self, http: Request, options: PredictOptions, series: Sequence[str]
+    ) -> Reply:
         with self._parser.admitted() as admission:
             files = await admission.uploads(http)
-            return await self._answer_many(ScanRequest(self.version, files, wishes, True, series))
+            return await self._answer_many(ScanRequest(self.version, files, options, True, series))
 
-    async def submit(self, http: Request, wishes: Wishes, series: Sequence[str]) -> Reply:
+    async def submit(self, http: Request, options: PredictOptions, series: Sequence[str]) -> Reply:
         if self._running_jobs >= MAX_RUNNING_JOBS:
             raise unavailable(f"The server is busy with {MAX_RUNNING_JOBS} jobs.")
         with ExitStack() as held:
@@ -75,7 +77,7 @@ class Service:
             state = {"id": secrets.token_urlsafe(24), "state": "running", "progress": 0.0}
             if not await self.job_store.open_job(state):
                 raise unavailable("Too many results are waiting to be fetched.")
-            request = ScanRequest(self.version, files, wishes, True, series)
+            request = ScanRequest(self.version, files, options, True, series)
             self._in_background(self._run_job(dict(state), request, held.pop_all()))
         return state
 

@@ -11,7 +11,7 @@ from tumorboard.errors import LimitError, ScanError
 from tumorboard.folders import scratch_folder
 from tumorboard.inference.predictor import only_scan
 from tumorboard.inference.preprocess import Prepared, Preprocess
-from tumorboard.inference.router import Wishes
+from tumorboard.inference.router import PredictOptions
 from tumorboard.reports.pictures import grey_of
 from tumorboard.scans import ScanSource, find_scans, read_scan
 from tumorboard.scans.acquisition import parse_overrides
@@ -29,7 +29,7 @@ class ScanRequest:
 
     version: str
     files: Sequence[Upload]
-    wishes: Wishes
+    options: PredictOptions
     many: bool
     """Whether the files may hold more than one scan."""
     series: Sequence[str] = ()
@@ -53,7 +53,7 @@ def receive(
 
         def one(source: ScanSource) -> Received:
             scan = read_scan(replace(source, name=as_sent(source.name)))
-            return Received(preprocess(scan), grey_of(scan) if request.wishes.explain else None)
+            return Received(preprocess(scan), grey_of(scan) if request.options.explain else None)
 
         def every() -> list[Received | ErrorReply]:
             paths, overrides = _saved(request.files, scratch), parse_overrides(request.series)

@@ -10,7 +10,7 @@ from tumorboard.bundles.bundle import Bundle
 from tumorboard.bundles.manifest import MANIFEST_FILE
 from tumorboard.bundles.store import Store, fetch_bundle
 from tumorboard.errors import TumorboardError
-from tumorboard.storage import Place
+from tumorboard.storage import Storage
 
 Part = TypeVar("Part")
 _KEPT = 2
@@ -20,22 +20,22 @@ _KEPT = 2
 class Model:
     """A store, whose current version is followed, or one version."""
 
-    place: Place
+    storage: Storage
     pinned: bool
 
     @classmethod
-    def at(cls, place: Place) -> "Model":
-        return cls(place.absolute(), place.read(MANIFEST_FILE) is not None)
+    def at(cls, storage: Storage) -> "Model":
+        return cls(storage.absolute(), storage.read(MANIFEST_FILE) is not None)
 
     def current(self) -> str | None:
-        return self.bundle().manifest.version if self.pinned else Store(self.place).current()
+        return self.bundle().manifest.version if self.pinned else Store(self.storage).current()
 
     def bundle(self, version: str | None = None) -> Bundle:
         if not self.pinned:
-            return Store(self.place).bundle(version)
-        if found := fetch_bundle(self.place):
+            return Store(self.storage).bundle(version)
+        if found := fetch_bundle(self.storage):
             return found
-        raise TumorboardError(f"{self.place}: the bundle is gone.")
+        raise TumorboardError(f"{self.storage}: the bundle is gone.")
 
 
 class Versions(Generic[Part]):

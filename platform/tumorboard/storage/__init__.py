@@ -4,16 +4,16 @@ from pathlib import Path
 
 from tumorboard.errors import TumorboardError
 from tumorboard.storage.folder import Folder
-from tumorboard.storage.place import Listed, Place
+from tumorboard.storage.storage import Listed, Storage
 
-__all__ = ["Folder", "Listed", "Place", "is_s3", "open_place"]
+__all__ = ["Folder", "Listed", "Storage", "is_s3", "open_storage"]
 
 
 def is_s3(location: str | Path) -> bool:
     return str(location).lower().startswith("s3://")
 
 
-def open_place(location: str | Path) -> Place:
+def open_storage(location: str | Path) -> Storage:
     if is_s3(location):
         from tumorboard.storage.bucket import Bucket
 

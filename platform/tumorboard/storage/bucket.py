@@ -16,7 +16,7 @@ from botocore.exceptions import BotoCoreError, ClientError
 from s3transfer.exceptions import RetriesExceededError
 
 from tumorboard.errors import StorageError
-from tumorboard.storage.place import Listed, Place
+from tumorboard.storage.storage import Listed, Storage
 
 _AT_ONCE = 16
 _MOST_DELETIONS = 1000
@@ -30,7 +30,7 @@ def _client(settings: frozenset[tuple[str, str]]) -> Any:
 
 
 @dataclass(frozen=True)
-class Bucket(Place):
+class Bucket(Storage):
     bucket: str
     prefix: str
     """Empty, or ending in a slash."""

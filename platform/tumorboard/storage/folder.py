@@ -9,11 +9,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tumorboard.errors import StorageError
-from tumorboard.storage.place import Listed, Place
+from tumorboard.storage.storage import Listed, Storage
 
 
 @dataclass(frozen=True)
-class Folder(Place):
+class Folder(Storage):
     path: Path
 
     def __str__(self) -> str:

@@ -1,6 +1,5 @@
 """Data on S3, copied to this node's cache so that readers see ordinary files."""
 
-import hashlib
 import json
 import shutil
 from collections.abc import Iterator, Mapping
@@ -9,14 +8,11 @@ from pathlib import Path
 
 from tumorboard.errors import StorageError
 from tumorboard.folders import cache_entry, cache_limit, exclusively, trim_cache
-from tumorboard.storage import Folder, Listed, Place, open_place
+from tumorboard.keys import key_of
+from tumorboard.storage import Folder, Listed, Storage, open_storage
 
 _INDEX = "index.json"
 _FILES_AT_A_TIME = 500
-
-
-def entry_name(place: Place) -> str:
-    return hashlib.sha256(str(place).encode()).hexdigest()[:24]
 
 
 def is_safe_name(name: str) -> bool:
@@ -24,32 +20,32 @@ def is_safe_name(name: str) -> bool:
     return not {"", ".", ".."} & set(name.split("/"))
 
 
-def _safe_files(place: Place) -> dict[str, Listed]:
-    return {name: listed for name, listed in place.files().items() if is_safe_name(name)}
+def _safe_files(storage: Storage) -> dict[str, Listed]:
+    return {name: listed for name, listed in storage.files().items() if is_safe_name(name)}
 
 
-def scans_under(place: Place) -> tuple[Place, dict[str, Listed], str]:
-    """The prefix and its files; or, where `place` names one file, the prefix above and its name."""
+def scans_under(storage: Storage) -> tuple[Storage, dict[str, Listed], str]:
+    """The prefix and its files; or, where it names one file, the prefix above and that name."""
     from tumorboard.storage.bucket import Bucket
 
-    assert isinstance(place, Bucket)
-    above, name = place.split()
+    assert isinstance(storage, Bucket)
+    above, name = storage.split()
     if name and (listed := above.listing(name)):
         return above, {name: listed}, name
-    files = _safe_files(place)
+    files = _safe_files(storage)
     if not files:
-        raise StorageError(f"{place}: there is nothing here. Check the path.")
-    return place, files, ""
+        raise StorageError(f"{storage}: there is nothing here. Check the path.")
+    return storage, files, ""
 
 
 @contextmanager
 def local_data(location: str | Path) -> Iterator[Path]:
     """A folder, a table or a zip on this disk. Only what has changed is downloaded again."""
-    place = open_place(location)
-    if isinstance(place, Folder):
-        yield place.path
+    storage = open_storage(location)
+    if isinstance(storage, Folder):
+        yield storage.path
         return
-    source, files, name = scans_under(place)
+    source, files, name = scans_under(storage)
     if name and not name.lower().endswith(".zip"):
         # A table names the scans beside it.
         files = _safe_files(source)
@@ -59,7 +55,7 @@ def local_data(location: str | Path) -> Iterator[Path]:
             f"{source}: its {size / 1e9:.3g} GB are past the cache's limit of {limit / 1e9:g} GB. "
             "Raise TUMORBOARD_CACHE_GB, or give a narrower prefix."
         )
-    with cache_entry("data", entry_name(place)) as entry:
+    with cache_entry("data", key_of(str(storage))) as entry:
         # The last part of the prefix is kept, because layouts take meaning from a folder's name.
         folder = entry / "files" / str(source).rpartition("/")[2].lstrip(".")
         with exclusively(entry):
@@ -67,7 +63,7 @@ def local_data(location: str | Path) -> Iterator[Path]:
         yield folder / name
 
 
-def _synchronise(source: Place, files: Mapping[str, Listed], entry: Folder, folder: Path) -> None:
+def _synchronise(source: Storage, files: Mapping[str, Listed], entry: Folder, folder: Path) -> None:
     tags = json.loads(entry.read(_INDEX) or "{}")
     present = Folder(folder).files()
     for name in present.keys() - files.keys():

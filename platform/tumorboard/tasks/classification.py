@@ -101,18 +101,18 @@ class Classification(Task):
         slices = [[*scan.probabilities.values()] for scan in scans if scan.probabilities]
         return self._named(self._pooled(np.array(slices)))
 
-    def tally(
+    def count(
         self, probabilities: np.ndarray, truth: np.ndarray, grid: Grid | None = None
     ) -> np.ndarray:
         return np.stack([probabilities, truth])
 
-    def shares(self, tallies: np.ndarray, patients: np.ndarray) -> np.ndarray:
+    def shares(self, counts: np.ndarray, patients: np.ndarray) -> np.ndarray:
         numbers = np.unique(patients, return_inverse=True)[1]
-        right = tallies[np.arange(len(tallies)), 1, tallies[:, 0].argmax(1)]
+        right = counts[np.arange(len(counts)), 1, counts[:, 0].argmax(1)]
         return np.stack([np.bincount(numbers, right), np.bincount(numbers)])[..., None]
 
-    def error(self, tally: np.ndarray) -> float:
-        probabilities, truth = tally
+    def error(self, count: np.ndarray) -> float:
+        probabilities, truth = count
         return float(2 - truth[probabilities.argmax()] - probabilities @ truth)
 
     def calibrated(self, probabilities: np.ndarray, slope: float, offset: float) -> np.ndarray:
@@ -122,7 +122,7 @@ class Classification(Task):
     def hedged(self, probabilities: np.ndarray, share: float) -> np.ndarray:
         return (1 - share) * probabilities + share / len(probabilities)
 
-    def doubt(self, probabilities: np.ndarray) -> float:
+    def uncertainty(self, probabilities: np.ndarray) -> float:
         entropy = -probabilities @ np.log(probabilities.clip(1e-12))
         return float(entropy / np.log(len(probabilities)))
 
@@ -156,14 +156,14 @@ class Classification(Task):
             return [f"The class is '{findings.label}', but the mask is empty."]
         return []
 
-    def baseline(self, tallies: np.ndarray) -> tuple[str, np.ndarray]:
-        commonest = tallies[:, 1].sum(0).argmax()
-        constant = tallies.copy()
+    def baseline(self, counts: np.ndarray) -> tuple[str, np.ndarray]:
+        commonest = counts[:, 1].sum(0).argmax()
+        constant = counts.copy()
         constant[:, 0] = np.eye(len(self.classes))[commonest]
         return f"always giving the commonest class, '{self.classes[commonest]}'", constant
 
-    def exhibits(self, tallies: np.ndarray, patients: np.ndarray, unit: str) -> Iterable[Exhibit]:
-        probabilities, truth = tallies.swapaxes(0, 1)
+    def exhibits(self, counts: np.ndarray, patients: np.ndarray, unit: str) -> Iterable[Exhibit]:
+        probabilities, truth = counts.swapaxes(0, 1)
         right = truth[np.arange(len(truth)), probabilities.argmax(1)]
         return [
             confusion_table(self.classes, probabilities, truth),
@@ -171,14 +171,14 @@ class Classification(Task):
             calibration_plot(*reliability(probabilities.max(1), right)),
         ]
 
-    def mistake(self, tally: np.ndarray, case: "Case") -> Mistake | None:
-        probabilities, truth = tally
+    def mistake(self, count: np.ndarray, case: "Case") -> Mistake | None:
+        probabilities, truth = count
         if truth[said := probabilities.argmax()]:
             return None
         return Mistake(f"{case.label}, called {self.classes[said]} ({probabilities[said]:.2f})")
 
-    def scores(self, tallies: np.ndarray, patients: np.ndarray) -> Scores:
-        probabilities, truth = tallies[:, 0], tallies[:, 1].astype(bool)
+    def scores(self, counts: np.ndarray, patients: np.ndarray) -> Scores:
+        probabilities, truth = counts[:, 0], counts[:, 1].astype(bool)
         said = np.eye(len(self.classes), dtype=bool)[probabilities.argmax(1)]
         right, hits, present = (said & truth).any(1), (said & truth).sum(0), truth.sum(0) > 0
         recall = hits[present] / truth.sum(0)[present]

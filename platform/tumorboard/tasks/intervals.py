@@ -52,9 +52,9 @@ def interval(shares: np.ndarray, baseline: np.ndarray | None = None) -> Interval
     return Interval(float(value), *np.quantile(scores, [0.025, 0.975]).tolist())
 
 
-def baseline_of(task: Task, tallies: np.ndarray, patients: np.ndarray) -> Baseline | None:
-    if (found := task.baseline(tallies)) is None:
+def baseline_of(task: Task, counts: np.ndarray, patients: np.ndarray) -> Baseline | None:
+    if (found := task.baseline(counts)) is None:
         return None
     name, plain = found[0], task.shares(found[1], patients)
-    lead = interval(task.shares(tallies, patients), plain)
+    lead = interval(task.shares(counts, patients), plain)
     return Baseline(name=name, score=float(headline(plain)), lead=lead)

@@ -127,7 +127,7 @@ class Segmentation(Task):
     def pool(self, scans: Sequence[Findings]) -> dict[str, Any]:
         return {}
 
-    def tally(
+    def count(
         self, probabilities: np.ndarray, truth: np.ndarray, grid: Grid | None = None
     ) -> np.ndarray:
         """For each region: the voxels in both masks, in the predicted and in the true; and HD95."""
@@ -146,14 +146,14 @@ class Segmentation(Task):
             ]
         )
 
-    def shares(self, tallies: np.ndarray, patients: np.ndarray) -> np.ndarray:
-        both, found, real = np.moveaxis(_summed(tallies[..., :3], patients), -1, 0)
+    def shares(self, counts: np.ndarray, patients: np.ndarray) -> np.ndarray:
+        both, found, real = np.moveaxis(_summed(counts[..., :3], patients), -1, 0)
         return np.stack([2 * both / (found + real).clip(1), found + real > 0])
 
-    def by_patient(self, tallies: np.ndarray, patients: np.ndarray) -> dict[str, np.ndarray]:
+    def by_patient(self, counts: np.ndarray, patients: np.ndarray) -> dict[str, np.ndarray]:
         """(patients, regions) arrays, NaN where there is nothing to measure."""
-        both, found, real = np.moveaxis(_summed(tallies[..., :3], patients), -1, 0)
-        distances = tallies[..., 3]
+        both, found, real = np.moveaxis(_summed(counts[..., :3], patients), -1, 0)
+        distances = counts[..., 3]
         with np.errstate(invalid="ignore"):
             return {
                 "Dice": 2 * both / (found + real),
@@ -162,8 +162,8 @@ class Segmentation(Task):
                 / _summed(np.isfinite(distances), patients),
             }
 
-    def error(self, tally: np.ndarray) -> float:
-        return float((tally[:, 1] + tally[:, 2] - 2 * tally[:, 0]).sum())
+    def error(self, count: np.ndarray) -> float:
+        return float((count[:, 1] + count[:, 2] - 2 * count[:, 0]).sum())
 
     def calibrated(self, probabilities: np.ndarray, slope: float, offset: float) -> np.ndarray:
         chances = probabilities.clip(1e-6, 1 - 1e-6)
@@ -172,7 +172,7 @@ class Segmentation(Task):
     def hedged(self, probabilities: np.ndarray, share: float) -> np.ndarray:
         return probabilities
 
-    def doubt(self, probabilities: np.ndarray) -> float:
+    def uncertainty(self, probabilities: np.ndarray) -> float:
         """About the share of the lesion that the model expects to have got wrong."""
         likely = probabilities[probabilities > _NEGLIGIBLE]
         return float(np.minimum(likely, 1 - likely).sum() / (likely.sum() + _speck(probabilities)))
@@ -192,17 +192,17 @@ class Segmentation(Task):
             for threshold in (0.5, 0.35, 0.65, 0.2, 0.1)
         ]
 
-    def scores(self, tallies: np.ndarray, patients: np.ndarray) -> Scores:
+    def scores(self, counts: np.ndarray, patients: np.ndarray) -> Scores:
         measured = {
             name: [_mean(column[np.isfinite(column)].tolist()) for column in values.T]
-            for name, values in self.by_patient(tallies, patients).items()
+            for name, values in self.by_patient(counts, patients).items()
         }
-        by_region, tallies = measured["Dice"], tallies[..., :3]
-        found, real = tallies[:, :, 1] > 0, tallies[:, :, 2] > 0
+        by_region, counts = measured["Dice"], counts[..., :3]
+        found, real = counts[:, :, 1] > 0, counts[:, :, 2] > 0
         false, missed = found & ~real, ~found & real
         both, either = (
-            tallies[:, :, 0].sum(1),
-            tallies[:, :, 1:].sum((1, 2)) - tallies[:, :, 0].sum(1),
+            counts[:, :, 0].sum(1),
+            counts[:, :, 1:].sum((1, 2)) - counts[:, :, 0].sum(1),
         )
         iou = np.divide(both, either, out=np.ones(len(both)), where=either > 0)
         above, above_with_lesion = (
@@ -211,7 +211,7 @@ class Segmentation(Task):
         )
         return {
             "dice_per_patient": _mean(by_region),
-            "dice_per_case": _mean(_mean_dice(tallies)),
+            "dice_per_case": _mean(_mean_dice(counts)),
             "iou_per_patient": _mean(measured["IoU"]),
             "hd95_per_patient": _mean(measured["HD95"]),
             "dice_per_patient_by_region": self._by_region(by_region),
@@ -226,11 +226,11 @@ class Segmentation(Task):
             "cases_with_missed_lesion_by_region": self._by_region(missed.sum(0).tolist()),
         }
 
-    def exhibits(self, tallies: np.ndarray, patients: np.ndarray, unit: str) -> Iterable[Exhibit]:
-        return mask_exhibits(self.outputs, self.by_patient(tallies, patients), patients, unit)
+    def exhibits(self, counts: np.ndarray, patients: np.ndarray, unit: str) -> Iterable[Exhibit]:
+        return mask_exhibits(self.outputs, self.by_patient(counts, patients), patients, unit)
 
-    def mistake(self, tally: np.ndarray, case: "Case") -> Mistake:
-        caption = f"{self.error(tally):,.0f} voxels wrong. The true mask is outlined in green."
+    def mistake(self, count: np.ndarray, case: "Case") -> Mistake:
+        caption = f"{self.error(count):,.0f} voxels wrong. The true mask is outlined in green."
         return Mistake(caption, outline_truth=True)
 
     def _by_region(self, values: Sequence[float | None]) -> dict[str, float | None]:
@@ -288,11 +288,11 @@ def _summed(values: np.ndarray, patients: np.ndarray) -> np.ndarray:
     return totals
 
 
-def _mean_dice(tallies: np.ndarray) -> list[float | None]:
+def _mean_dice(counts: np.ndarray) -> list[float | None]:
     """For each region, over the rows where either mask has it."""
     return [
         _mean([2 * both / (found + real) for both, found, real in region.tolist() if found + real])
-        for region in tallies.swapaxes(0, 1)
+        for region in counts.swapaxes(0, 1)
     ]
 
 

@@ -113,20 +113,20 @@ class Task(Record):
         """This task's fields of one answer for several scans of one patient or study."""
 
     @abstractmethod
-    def tally(
+    def count(
         self, probabilities: np.ndarray, truth: np.ndarray, grid: Grid | None = None
     ) -> np.ndarray:
         """The few numbers from one case that `scores` needs. Distances need the grid."""
 
     @abstractmethod
-    def scores(self, tallies: np.ndarray, patients: np.ndarray) -> Scores: ...
+    def scores(self, counts: np.ndarray, patients: np.ndarray) -> Scores: ...
 
     @abstractmethod
-    def shares(self, tallies: np.ndarray, patients: np.ndarray) -> np.ndarray:
+    def shares(self, counts: np.ndarray, patients: np.ndarray) -> np.ndarray:
         """(2, patients, parts): the headline score's numerators and denominators."""
 
     @abstractmethod
-    def error(self, tally: np.ndarray) -> float:
+    def error(self, count: np.ndarray) -> float:
         """How wrong one case is, for ranking cases and members."""
 
     @abstractmethod
@@ -137,7 +137,7 @@ class Task(Record):
         """With this share of any confident claim withdrawn."""
 
     @abstractmethod
-    def doubt(self, probabilities: np.ndarray) -> float:
+    def uncertainty(self, probabilities: np.ndarray) -> float:
         """From 0 for a sure answer to 1."""
 
     @abstractmethod
@@ -166,14 +166,14 @@ class Task(Record):
         """Reasons for review, where this task's answer does not fit what the others found."""
         return []
 
-    def baseline(self, tallies: np.ndarray) -> tuple[str, np.ndarray] | None:
-        """The best answer that ignores the scan: what it is, and its tallies on these cases."""
+    def baseline(self, counts: np.ndarray) -> tuple[str, np.ndarray] | None:
+        """The best answer that ignores the scan: what it is, and its counts on these cases."""
         return None
 
-    def exhibits(self, tallies: np.ndarray, patients: np.ndarray, unit: str) -> Iterable[Exhibit]:
+    def exhibits(self, counts: np.ndarray, patients: np.ndarray, unit: str) -> Iterable[Exhibit]:
         """The report's tables and plots. `unit` is "patient", or "group" where there are no ids."""
         return []
 
-    def mistake(self, tally: np.ndarray, case: "Case") -> Mistake | None:
+    def mistake(self, count: np.ndarray, case: "Case") -> Mistake | None:
         """How the report shows this case among the worst. None leaves it out."""
         return None

@@ -1,63 +1,63 @@
-"""Decoding cases once, into what the cache holds for each."""
+"""Decoding a case once, into the arrays that training reads from the cache."""
 
-from collections.abc import Callable
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from tumorboard.datasets.audit import Audit
-from tumorboard.datasets.cache import Cache
+from tumorboard.datasets.cache import Arrays, Entry
 from tumorboard.datasets.case import Case
 from tumorboard.ensemble.descriptor import describe
+from tumorboard.ensemble.predictions import as_bytes
+from tumorboard.keys import key_of, source_key
 from tumorboard.preprocess.preprocessing import Preprocessing
 from tumorboard.scans import read_scan
-from tumorboard.tasks import Classification, Task
+from tumorboard.tasks import Task
+from tumorboard.workers import Locate
 
-TARGET_SCALE = 255
-"""Targets are cached as bytes, which keeps the soft edges of a resized mask."""
 _LESION_POINTS = 32
 
 
-def example_maker(
-    audit: Audit, task: Task, preprocessing: Preprocessing, guide: Task | None = None
-) -> Callable[[Case], dict[str, np.ndarray]]:
-    """`guide` is a task of masks that shows a classifier where to look."""
+@dataclass(frozen=True)
+class ExampleMaker:
+    """An example holds the targets of all these tasks, so each scan is read once."""
 
-    def make(case: Case) -> dict[str, np.ndarray]:
+    audit: Audit
+    preprocessing: Preprocessing
+    tasks: Sequence[Task]
+
+    @cached_property
+    def key(self) -> str:
+        code = source_key("scans", "datasets", "preprocess", "tasks", "ensemble", "training")
+        targets = [(task.name, task.outputs) for task in self.tasks]
+        labels = (self.audit.mask_scheme, bool(self.audit.partly_labelled))
+        return key_of(self.preprocessing, targets, labels, code)
+
+    def __call__(self, case: Case, locate: Locate) -> Arrays:
+        case = case.located(locate)
         scan = read_scan(case.source)
-        image, placement = preprocessing.prepare(scan)
-        truth = task.truth(case, scan, audit)
-        target = task.to_prepared(truth, placement)
-        kept = placement.crop(truth) if task.dense else truth
-        example = _labelled(target) | {
-            "image": image,
-            "descriptor": describe(image),
-            "cropped_away": np.array(1 - (np.count_nonzero(kept) + 1) / (truth.sum() + 1)),
-        }
-        if guide:
-            example["guide"] = _as_bytes(placement.apply(guide.truth(case, scan, audit)))
-        return example
-
-    return make
-
-
-def guided_by(masks: Cache, number: int, task: Task, case: Case) -> dict[str, np.ndarray]:
-    """A classifier's example, from the same case in a segmenter's cache."""
-    assert isinstance(task, Classification)
-    shared = {name: masks.get(number, name) for name in ("image", "descriptor")}
-    further = {"guide": masks.get(number, "target"), "cropped_away": np.array(0.0)}
-    return _labelled(task.one_hot(case).astype(np.float32)) | shared | further
+        image, placement = self.preprocessing.prepare(scan)
+        example, cropped_away = {"image": image, "descriptor": describe(image)}, 0.0
+        for task in (task for task in self.tasks if task.has_truth(case)):
+            truth, count = task.truth(case, scan, self.audit), len(task.outputs)
+            target = task.to_prepared(truth, placement)
+            example |= {
+                f"{task.name}.target": as_bytes(target),
+                f"{task.name}.amounts": target[:count].reshape(count, -1).sum(1),
+                f"{task.name}.points": np.stack([*map(_spread_points, target[:count])]),
+            }
+            if truth.shape[1:] == scan.grid.shape:
+                kept = np.count_nonzero(placement.crop(truth[:count]))
+                cropped_away += 1 - (kept + 1) / (np.count_nonzero(truth[:count]) + 1)
+        return example | {"cropped_away": np.array(cropped_away)}
 
 
-def _labelled(target: np.ndarray) -> dict[str, np.ndarray]:
-    return {
-        "target": _as_bytes(target),
-        "amounts": target.reshape(len(target), -1).sum(1),
-        "points": np.stack([_spread_points(region) for region in target]),
-    }
-
-
-def _as_bytes(target: np.ndarray) -> np.ndarray:
-    return (target * TARGET_SCALE).round().astype(np.uint8)
+def for_task(example: Mapping[str, Entry], task: Task, auxiliary: Task | None) -> dict[str, Entry]:
+    """With that task's arrays under the plain names `target`, `amounts` and `points`."""
+    own = {name.removeprefix(f"{task.name}."): entry for name, entry in example.items()}
+    return own | {"auxiliary": own[f"{auxiliary.name}.target"]} if auxiliary else own
 
 
 def _spread_points(region: np.ndarray) -> np.ndarray:

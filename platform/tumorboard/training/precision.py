@@ -10,6 +10,10 @@ from torch import nn
 from tumorboard.members.spec import Precision
 
 
+def cpu_has_bfloat16() -> bool:
+    return torch.cpu._is_avx512_bf16_supported()
+
+
 @contextmanager
 def reduced(network: nn.Module, device: torch.device, precision: Precision) -> Iterator[None]:
     if precision == "float32":

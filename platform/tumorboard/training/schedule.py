@@ -8,7 +8,8 @@ from typing import Any
 _WARM_UP_STEPS = 20
 _FEWEST_TIMED = 200
 _HOLD_PARTS = 3
-_PLANNED_SHARE = 0.98
+# A machine's speed drifts by a few percent even when it is idle.
+_PLANNED_SHARE = 0.93
 _SLACK = 0.8
 
 
@@ -24,17 +25,24 @@ class Schedule:
         self,
         steps: int | None,
         most_steps: int,
-        seconds: float | None,
+        seconds: float,
         clock: Callable[[], float] = time.monotonic,
     ) -> None:
         self._planned = steps or most_steps
         self._fixed = steps is not None
         self._clock = clock
-        self._deadline = float("inf") if seconds is None else clock() + seconds
+        self._deadline = clock() + seconds
         self.steps_done = 0
         self.progress = 0.0
         self.hurried = False
         self.falling = False
+
+    def extend(self, seconds: float) -> None:
+        """Takes up more time, if that much is left now. It has no effect once the rate falls."""
+        self._deadline = max(self._deadline, self._clock() + seconds)
+
+    def seconds_ahead(self, pace: float) -> float:
+        return min(self._deadline - self._clock(), pace * (self._planned - self.steps_done))
 
     def state(self) -> dict[str, Any]:
         names = ("_planned", "steps_done", "hurried")

@@ -15,38 +15,38 @@ from tumorboard.members.published.transformer import TransformerSegmenter
 from tumorboard.members.published.unet3plus import UNet3Plus
 from tumorboard.members.registry import Built, Family, refuse_pretrained
 from tumorboard.members.smp_models import DEFAULT_ENCODER, check_encoder, with_encoder
-from tumorboard.members.spec import MemberSpec, Slot
+from tumorboard.members.spec import IOSpec, MemberSpec
 
 
 def _on_encoder(
-    decoder: Callable[..., nn.Module], depth: int, spec: MemberSpec, slot: Slot
+    decoder: Callable[..., nn.Module], depth: int, spec: MemberSpec, io: IOSpec
 ) -> Built:
     def create(encoder_weights: Any) -> nn.Module:
         name = spec.encoder or DEFAULT_ENCODER
-        encoder = get_encoder(name, slot.channels, depth, encoder_weights)
-        return decoder(encoder, slot.outputs, **spec.options)
+        encoder = get_encoder(name, io.channels, depth, encoder_weights)
+        return decoder(encoder, io.outputs, **spec.options)
 
     return with_encoder(spec, create)
 
 
-def _nas_unet(spec: MemberSpec, slot: Slot) -> Built:
-    network = NasUNet(slot.channels, slot.outputs, **spec.options)
+def _nas_unet(spec: MemberSpec, io: IOSpec) -> Built:
+    network = NasUNet(io.channels, io.outputs, **spec.options)
     return Built(network, 4 * 2 ** len(network.down), stages=tuple(network.down))
 
 
-def _pdcnn(spec: MemberSpec, slot: Slot) -> Built:
-    return Built(Pdcnn(slot.channels, slot.outputs, **spec.options))
+def _pdcnn(spec: MemberSpec, io: IOSpec) -> Built:
+    return Built(Pdcnn(io.channels, io.outputs, **spec.options))
 
 
-def _c_means(spec: MemberSpec, slot: Slot) -> Built:
-    return Built(CMeans(slot.channels, slot.outputs, **spec.options))
+def _c_means(spec: MemberSpec, io: IOSpec) -> Built:
+    return Built(CMeans(io.channels, io.outputs, **spec.options))
 
 
 _ON_ENCODERS = {
     "unet3plus": partial(_on_encoder, UNet3Plus, 5),
     "transformer": partial(_on_encoder, TransformerSegmenter, 4),
 }
-MODELS: dict[str, Callable[[MemberSpec, Slot], Built]] = {
+MODELS: dict[str, Callable[[MemberSpec, IOSpec], Built]] = {
     **_ON_ENCODERS,
     "nas_unet": _nas_unet,
     "pdcnn": _pdcnn,
@@ -70,8 +70,8 @@ class Published(Family):
     def is_dense(self, name: str) -> bool:
         return name != "pdcnn"
 
-    def build(self, name: str, spec: MemberSpec, slot: Slot) -> Built:
-        return MODELS[name](spec, slot)
+    def build(self, name: str, spec: MemberSpec, io: IOSpec) -> Built:
+        return MODELS[name](spec, io)
 
 
 family = Published()

@@ -1,0 +1,70 @@
+"""Finding the fastest way to run a member that keeps its validation scores."""
+
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+
+from tumorboard.bundles.manifest import INT8_FILE, ONNX_FILE
+from tumorboard.export.quantise import quantise
+from tumorboard.inference.backends import REFERENCE, available, fastest_first, is_exact, seconds_for
+from tumorboard.inference.predictor import share_cores
+from tumorboard.inference.runtimes import OnnxRuntime, Runtime
+from tumorboard.training.config import TrainConfig
+from tumorboard.workers import ordered_map
+
+_WORTH_SPEEDING_UP = 0.0005
+_FEWEST_WINDOWS, _MOST_WINDOWS = 24, 192
+_SECONDS_TO_CHECK = 1.5
+_CALIBRATION_WINDOWS = 16
+_MOST_DIFFERENCE = 0.015
+
+
+def seconds_to_choose(window_seconds: float, weights: int, most_seconds: float) -> float:
+    """An estimate, or zero where it would take too long or gain nothing."""
+    checking = np.clip(_SECONDS_TO_CHECK, _FEWEST_WINDOWS * window_seconds, 400 * window_seconds)
+    seconds = float(1.5 + weights / 6e6 + 30 * window_seconds + checking)
+    return seconds if seconds <= most_seconds and window_seconds > _WORTH_SPEEDING_UP else 0.0
+
+
+def choose_backends(
+    folder: Path, config: TrainConfig, out_of_fold: Runtime, weights: int, most_seconds: float
+) -> tuple[str, ...]:
+    """Fastest first, ending in the reference. An int8 model that is kept stays in the folder."""
+    at_once, threads = share_cores(len(config.window))
+    examples, exact = config.examples(), OnnxRuntime(folder / ONNX_FILE, threads)
+    window_seconds = seconds_for(exact, examples[:1])
+    if not (config.held_out and seconds_to_choose(window_seconds, weights, most_seconds)):
+        return (REFERENCE,)
+    # Whatever cannot be quantised is then left out of the timing, as its file is missing.
+    with suppress(Exception):
+        quantise(folder, config.loader().batch(0, _CALIBRATION_WINDOWS)["image"].numpy())
+    ranked = fastest_first(available(), folder.joinpath, examples.shape[1:], threads)
+
+    count = int(np.clip(_SECONDS_TO_CHECK / window_seconds / 2, _FEWEST_WINDOWS, _MOST_WINDOWS))
+    batch, task = config.loader(training=0, held_out=1).batch(0, count), config.task
+    images, truths = batch["image"].numpy(), batch["target"].numpy() > 0.5
+
+    def logits(runtime: Runtime, size: int = 1, at_once: int = at_once) -> list[np.ndarray]:
+        outputs = ordered_map(runtime, np.array_split(images, count // size), at_once)
+        return [one[: len(task.outputs)] for output in outputs for one in output]
+
+    def score(answers: list[np.ndarray]) -> float:
+        counts = np.stack(list(map(task.count, answers, truths)))
+        return task.scores(counts, np.zeros(count, int))[task.headline] or 0.0
+
+    served, unseen = logits(exact), logits(out_of_fold, size=2, at_once=1)
+    before, kept = list(map(task.activate, unseen)), REFERENCE
+    for kept, runtime in ranked.items():
+        if is_exact(kept):
+            break
+        # The served network may have trained on these cases, and be too sure of them to show harm.
+        # So its rounding errors are added to the logits of a network that has not.
+        moved = zip(unseen, logits(runtime), served, strict=True)
+        after = [task.activate(base + rounded - plain) for base, rounded, plain in moved]
+        close = np.mean(list(map(task.difference, before, after))) <= _MOST_DIFFERENCE
+        if close and score(after) >= score(before) - task.tolerance:
+            break
+    if "int8" not in kept:
+        (folder / INT8_FILE).unlink(missing_ok=True)
+    return tuple(dict.fromkeys([kept, REFERENCE]))
