@@ -51,7 +51,7 @@ def _fitted(spec: MemberSpec, io: IOSpec) -> Built:
     by_slice = family.is_flat(name) and len(io.shape) == 3
     shape, channels = io.shape, io.channels
     if by_slice:
-        shape = tuple(side for axis, side in enumerate(shape) if axis != io.slice_axis)
+        shape = tuple(side for axis, side in enumerate(shape) if axis != io.slice_axes[0])
         channels *= 2 * spec.context + 1
     seen = tuple(max(1, side * spec.size // max(shape)) for side in shape) if spec.size else shape
     built = family.build(name, spec, replace(io, channels=channels, shape=seen))
@@ -66,6 +66,6 @@ def _fitted(spec: MemberSpec, io: IOSpec) -> Built:
     if seen != shape:
         network = Resized(network, seen, io.dense)
     if by_slice:
-        depth = io.shape[io.slice_axis]
-        network = SliceWise(network, io.slice_axis, depth, spec.context, io.dense)
+        depth = io.shape[io.slice_axes[0]]
+        network = SliceWise(network, io.slice_axes[0], depth, spec.context, io.dense)
     return replace(built, network=network, any_size=built.any_size and network is built.network)

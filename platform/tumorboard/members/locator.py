@@ -22,13 +22,13 @@ from tumorboard.members.registry import Built, Family
 from tumorboard.members.spec import IOSpec, MemberSpec
 
 # A lesion is rare, and a network that starts by saying so learns its shape sooner.
-_PRIOR_LOGIT = -4.0
+PRIOR_LOGIT = -4.0
 _WIDTHS = (32, 48, 64, 96)
 _CELLS_A_PATCH = 4
 Create = Callable[..., Any]
 
 
-def _block(inputs: int, outputs: int, kernel: int = 3) -> nn.Module:
+def block(inputs: int, outputs: int, kernel: int = 3) -> nn.Module:
     convolution = nn.Conv2d(inputs, outputs, kernel, padding=kernel // 2, bias=False)
     return nn.Sequential(convolution, nn.BatchNorm2d(outputs), nn.ReLU(inplace=True))
 
@@ -91,11 +91,11 @@ class ConvolutionalLocator(Locator):
             self.narrow = nn.ModuleList(
                 map(partial(nn.Conv2d, kernel_size=1), _WIDTHS[1:], _WIDTHS)
             )
-            self.mix = nn.ModuleList(_block(width, width) for width in _WIDTHS)
+            self.mix = nn.ModuleList(block(width, width) for width in _WIDTHS)
             self.mask = nn.Conv2d(_WIDTHS[0], self.regions, 3, padding=1)
-            self.mask.get_parameter("bias").data.fill_(_PRIOR_LOGIT)
+            self.mask.get_parameter("bias").data.fill_(PRIOR_LOGIT)
         if not io.dense:
-            self.top = _block(channels[-1], 256, 1)
+            self.top = block(channels[-1], 256, 1)
 
     def train(self, mode: bool = True) -> Self:
         super().train(mode)
@@ -137,7 +137,7 @@ class TransformerLocator(Locator):
             nn.ModuleList([*encoder.blocks[frozen:], encoder.norm]).requires_grad_(True)
         if self.regions:
             self.mask = nn.Conv2d(encoder.embed_dim, self.regions * _CELLS_A_PATCH**2, 1)
-            self.mask.get_parameter("bias").data.fill_(_PRIOR_LOGIT)
+            self.mask.get_parameter("bias").data.fill_(PRIOR_LOGIT)
 
     def encode(self, images: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
         tokens = self.encoder.forward_features(1.3 * images)

@@ -17,6 +17,7 @@ FAMILIES = {
     "smp": "tumorboard.members.smp_models",
     "locator": "tumorboard.members.locator",
     "lean": "tumorboard.members.lean_unet",
+    "triplanar": "tumorboard.members.triplanar",
     "monai": "tumorboard.members.monai_models",
     "tumorboard": "tumorboard.members.published",
     "head": "tumorboard.members.heads",
@@ -38,6 +39,8 @@ class Built:
     """Floating-point operations for one window."""
     any_size: bool = False
     """Whether it can learn from patches that are smaller than its window."""
+    learns_from_slices: bool = False
+    """Whether it takes 2D patches of volumes in training, and whole windows afterwards."""
     learning_rate: float | None = None
     """One that is known to suit it."""
 

@@ -21,6 +21,8 @@ class MemberSpec(Record):
     """With None, pretrained wherever the family has weights."""
     options: dict[str, Any] = Field(default_factory=dict)
     size: Side | None = None
+    patch: Side | None = None
+    """The side of what it learns from, where that is to be smaller than the window."""
     context: Annotated[int, Field(ge=0, le=8)] = 1
     """Neighbouring slices, on each side, that a 2D member sees in a volume."""
     steps: PositiveInt | None = None
@@ -68,5 +70,5 @@ class IOSpec:
     dense: bool
     auxiliary_outputs: int = 0
     """For a classifier: how many regions of masks there are to learn from as well."""
-    slice_axis: int = 2
-    """The spatial axis along which a 2D network steps through a volume."""
+    slice_axes: tuple[int, ...] = (2,)
+    """The axes along which a 2D network can step through a volume, the best first."""

@@ -13,6 +13,7 @@ import torch
 from torch import nn
 
 from tumorboard.datasets.cache import Cache
+from tumorboard.errors import TumorboardError
 from tumorboard.keys import key_of, source_key
 from tumorboard.planning.plan import MemberPlan, Plan, TaskPlan, learns_auxiliary
 from tumorboard.planning.preprocessing import choose_patch
@@ -34,8 +35,8 @@ def train_configs(
     batch_size = spec.batch_size or _batch_size(plan, task, member)
     batch_size = max(batch_size, 2 * spec.workers) if spec.workers > 1 else batch_size
     voxels = sum(math.prod(cache.shape(case, "image")[1:]) for case in task.training)
-    epoch = voxels / math.prod(preprocessing.window) / batch_size
-    patch = choose_patch(preprocessing, task.cases, built.multiple) if built.any_size else None
+    patch, patched = _patch(task, member), spec.patch or built.learns_from_slices
+    epoch = voxels / math.prod(patch if patch and patched else preprocessing.window) / batch_size
     rate = _rate(member, task.task) / (2 if plan.job.start_from else 1)
     return [
         TrainConfig(
@@ -60,8 +61,22 @@ def train_configs(
     ]
 
 
+def _patch(task: TaskPlan, member: MemberPlan) -> tuple[int, ...] | None:
+    window, built, side = task.preprocessing.window, member.built, member.spec.patch
+    if built.learns_from_slices and len(window) == 3:
+        return (min(side or max(window), *window),) * 2
+    patch = choose_patch(task.preprocessing, task.cases, built.multiple) if built.any_size else None
+    if side and not patch:
+        raise TumorboardError(
+            f"Member '{member.name}' takes no `patch`: it can learn only from whole windows of "
+            f"{' x '.join(map(str, window))}. Remove that key."
+        )
+    most = max(2, side // built.multiple) * built.multiple if side else max(window)
+    return patch and tuple(min(one, most) for one in patch)
+
+
 def _batch_size(plan: Plan, task: TaskPlan, member: MemberPlan) -> int:
-    if task.preprocessing.dimensions == 3:
+    if task.preprocessing.dimensions == 3 and not member.built.learns_from_slices:
         return 2 if task.task.sliding_window else 8
     return 32 if plan.hardware.gpus else 8 if learns_auxiliary(member.spec) else 16
 

@@ -49,7 +49,8 @@ class TrainConfig:
         cache = self.cache.subset(cases)
         weights = self.task.sampling_weights(cache.stack("amounts")) * shares[cases]
         names = ["image", "target", *["auxiliary"] * bool(self.auxiliary)]
-        return BatchLoader(cache, weights, self.window, names, self.seed, device)
+        axes = slice_axes(self.spacing)
+        return BatchLoader(cache, weights, self.window, names, self.seed, axes, device)
 
     def examples(self) -> np.ndarray:
         """Two real inputs, for checking the export."""
@@ -75,14 +76,20 @@ class Outcome:
     retries: tuple[str, ...] = ()
 
 
+def slice_axes(spacing: tuple[float, ...] | None) -> tuple[int, ...]:
+    """The coarsest axis, which is the axial one where none stands out; then any as coarse."""
+    steps = np.array(spacing or (1, 1, 1))
+    first = int((steps * (1, 1, 1.2)).argmax())
+    isotropic = steps.max() < 1.5 * steps.min()
+    return (first, *(axis for axis in range(3) if isotropic and axis != first))
+
+
 def io_for(task: Task, preprocessing: Preprocessing, auxiliary: Task | None = None) -> IOSpec:
-    # Slices are taken along the coarsest axis, and axially where none stands out.
-    coarseness = np.array(preprocessing.spacing or (1, 1, 1)) * (1, 1, 1.2)
     return IOSpec(
         channels=len(preprocessing.channels.names),
         outputs=len(task.outputs),
         shape=preprocessing.window,
         dense=task.dense,
         auxiliary_outputs=len(auxiliary.outputs) if auxiliary else 0,
-        slice_axis=int(coarseness.argmax()),
+        slice_axes=slice_axes(preprocessing.spacing),
     )

@@ -15,6 +15,8 @@ from tumorboard.workers import ordered_map
 Batch = dict[str, torch.Tensor]
 _SHARE_ON_LESION = 0.5
 _SHARE_OF_FREE_MEMORY = 0.2
+_CASES_KEPT_OPEN = 100
+_SLICES_ASTRAY = 4
 _CPU = torch.device("cpu")
 
 
@@ -26,11 +28,16 @@ class BatchLoader:
         window: Sequence[int],
         names: Sequence[str],
         seed: int,
+        slice_axes: Sequence[int],
         device: torch.device = _CPU,
     ) -> None:
-        """`weights` is how often to draw each case, and `names` the arrays that a batch has."""
+        """`weights` is how often to draw each case, and `names` the arrays that a batch has.
+
+        With a 2D window, volumes give slices across one of `slice_axes`.
+        """
         self._cache, self._window, self._names = cache, tuple(window), names
         self._edges, self._seed, self._device = np.cumsum(weights, dtype=float), seed, device
+        self._slice_axes, self._recent = slice_axes, self._load
         self._round = lru_cache(2)(self._shuffled_round)
         self._resident: list[Batch] | None = None
         if device.type == "cuda":
@@ -44,6 +51,7 @@ class BatchLoader:
 
     def batches(self, first_step: int, size: int, part: slice) -> Iterator[Batch]:
         """Those of the next steps are read on another thread while this one trains."""
+        self._recent = lru_cache(_CASES_KEPT_OPEN)(self._load)
         return ordered_map(
             lambda step: self.batch(step, size, part), itertools.count(first_step), 1
         )
@@ -54,10 +62,15 @@ class BatchLoader:
         for position in range(step * size, (step + 1) * size)[part]:
             number, place = divmod(position, len(self._edges))
             case = int(self._round(number)[place])
-            example = self._resident[case] if self._resident else self._load(case, _CPU)
+            example = self._resident[case] if self._resident else self._recent(case, _CPU)
             if (shape := example["image"].shape[1:]) != self._window:
                 random = np.random.default_rng([self._seed, 1, position])
-                patch = _patch(shape, self._window, self._cache.get(case, "points"), random)
+                points = self._cache.get(case, "points")
+                if len(shape) > len(self._window):
+                    example, points = _slice(
+                        example, points, random.choice(self._slice_axes), random
+                    )
+                patch = _patch(example["image"].shape[1:], self._window, points, random)
                 example = {name: tensor[patch] for name, tensor in example.items()}
             examples.append(example)
         return {
@@ -75,6 +88,19 @@ class BatchLoader:
         random, count = np.random.default_rng([self._seed, 0, number]), len(self._edges)
         marks = (np.arange(count) + random.random()) * self._edges[-1] / count
         return random.permutation(np.searchsorted(self._edges[:-1], marks))
+
+
+def _slice(
+    example: Batch, points: np.ndarray, axis: int, random: np.random.Generator
+) -> tuple[Batch, np.ndarray]:
+    """Its axes are reversed, so that left to right runs across it as in a picture."""
+    depth, regions = example["image"].shape[1 + axis], points[points[:, 0, 0] >= 0]
+    number = int(random.integers(depth))
+    if len(regions) and random.random() < _SHARE_ON_LESION:
+        astray = random.integers(-_SLICES_ASTRAY, _SLICES_ASTRAY + 1)
+        number = int(np.clip(random.choice(random.choice(regions))[axis] + astray, 0, depth - 1))
+    slices = {name: one.select(1 + axis, number).transpose(1, 2) for name, one in example.items()}
+    return slices, np.delete(points, axis, -1)[..., ::-1]
 
 
 def _patch(

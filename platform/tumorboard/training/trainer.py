@@ -147,8 +147,9 @@ def _augmented(batch: Batch, config: TrainConfig) -> Batch:
     if not config.augmentation:
         return batch
     moving = "auxiliary" if config.auxiliary else "target"
+    spacing = config.spacing if batch["image"].ndim == 5 else None
     images, targets = augment(
-        batch["image"], batch[moving], config.augmentation, config.spacing, torch.default_generator
+        batch["image"], batch[moving], config.augmentation, spacing, torch.default_generator
     )
     return batch | {"image": images, moving: targets}
 
