@@ -87,6 +87,7 @@ def main(studies, out, *runs):
     (out := Path(out).absolute()).mkdir(parents=True, exist_ok=True)
     (out / "ray_bootstrap_config.yaml").write_text("{}")
     os.environ |= {"HOME": str(out), "RAY_AUTH_TOKEN": secrets.token_hex(32)}
+    Path(tempfile.gettempdir(), "ray").mkdir(exist_ok=True)
     os.environ |= {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_USAGE_STATS_ENABLED": "0"}
     for cases, workers in (map(int, one.split(":")) for one in runs):
         data = make_cases(Path(studies), cases, out)

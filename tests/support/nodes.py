@@ -12,6 +12,9 @@ from pathlib import Path
 from ray.cluster_utils import Cluster
 
 signal.signal(signal.SIGTERM, lambda *_: sys.exit())
+# Ray notes the cluster's address in its default folder, which may not exist.
+os.environ["RAY_TMPDIR"] = sys.argv[1]
+Path(sys.argv[1], "ray").mkdir()
 small = {"object_store_memory": 200 * 2**20}
 head = {"num_cpus": 0, "include_dashboard": False, "temp_dir": sys.argv[1]} | small
 cluster, workers = Cluster(initialize_head=True, head_node_args=head), {}

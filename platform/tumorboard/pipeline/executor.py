@@ -56,11 +56,13 @@ class RayExecutor:
                 while len(pending) < min(3 * self.workers, _MOST_IN_FLIGHT) and (
                     batch := list(islice(remaining, size))
                 ):
+                    if not pending:
+                        self._wait_for_a_node()
                     pending.append(task.remote(shipped, batch, self.transfer))
                 if not pending:
                     return
                 if not ray.wait([pending[0]], timeout=SECONDS_TO_WAIT_FOR_WORKERS)[0]:
-                    raise no_worker({"CPU": 1, "GPU": self.gpus})
+                    raise no_worker(self._resources)
                 results, seconds = ray.get(pending.popleft())
                 if isinstance(results, Exception):
                     raise results
@@ -69,6 +71,21 @@ class RayExecutor:
         finally:
             for unfinished in pending:
                 ray.cancel(unfinished)
+
+    @property
+    def _resources(self) -> dict[str, float]:
+        return {"CPU": 1, "GPU": self.gpus} if self.gpus else {"CPU": 1}
+
+    def _wait_for_a_node(self) -> None:
+        """Tasks would make the autoscaler start one too, but Ray would call them infeasible."""
+        if ray.cluster_resources().keys() >= self._resources.keys():
+            return
+        group = ray.util.placement_group([self._resources])
+        try:
+            if not group.wait(SECONDS_TO_WAIT_FOR_WORKERS):
+                raise no_worker(self._resources)
+        finally:
+            ray.util.remove_placement_group(group)
 
 
 @lru_cache(1)
