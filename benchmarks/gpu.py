@@ -9,13 +9,12 @@ and time limit, so a crash loses only that part. The exit status is 1 if a check
 of time. A check that lacks a further library is skipped, and the library is named.
 
 To start at all it needs torch, torchvision, timm, huggingface_hub, numpy, scipy, OpenCV, Pillow,
-PyYAML, safetensors, filelock, pydantic, platformdirs and hnswlib. The planner's members for volumes
+PyYAML, safetensors, filelock, pydantic, platformdirs and joblib. The planner's members for volumes
 need monai, heads need scikit-learn, and export needs onnx and onnxruntime. For a machine that has
 no network, these are small enough to carry over:
 
-- pure-Python wheels: monai, timm, platformdirs, pydantic, annotated-types and typing-inspection
+- pure-Python wheels: monai, timm, joblib, platformdirs, pydantic, annotated-types and typing-inspection
 - pydantic-core, as a wheel for that machine's Python
-- hnswlib, as source. With pybind11 there, `pip install --no-build-isolation` compiles it.
 """
 
 import argparse

@@ -3,8 +3,8 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
-import hnswlib
 import numpy as np
 from scipy.cluster.hierarchy import DisjointSet
 
@@ -153,7 +153,9 @@ def _keypoint_candidates(keypoints: dict[int, Keypoints]) -> Iterator[Pair]:
         owners += [at] * len(strongest)
 
 
-def _new_index(dimensions: int, size: int, links: int, effort: int) -> hnswlib.Index:
+def _new_index(dimensions: int, size: int, links: int, effort: int) -> Any:
+    import hnswlib  # only here, so that benchmarks/gpu.py runs without it
+
     index = hnswlib.Index(space="cosine", dim=dimensions)
     index.init_index(max(size, 1), M=links, ef_construction=effort, random_seed=0)
     index.set_num_threads(1)  # Threads would make the graph differ from run to run.

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
-import hnswlib
 import numpy as np
 from safetensors.numpy import load_file, save_file
 
@@ -15,7 +15,8 @@ _MOST_CASES_ON_ONE_THREAD = 100_000
 
 @dataclass(frozen=True)
 class KnowledgeBase:
-    index: hnswlib.Index
+    index: Any
+    """hnswlib's. It is imported where it is used, as training needs no index."""
     centre: np.ndarray
     scale: np.ndarray
     losses: np.ndarray
@@ -31,6 +32,8 @@ class KnowledgeBase:
     def build(
         cls, descriptors: np.ndarray, patients: np.ndarray, **by_case: np.ndarray
     ) -> "KnowledgeBase":
+        import hnswlib
+
         spread = descriptors.std(0)
         centre, scale = descriptors.mean(0), spread + 0.05 * spread.mean() + np.float32(1e-6)
         index = hnswlib.Index("l2", descriptors.shape[1])
@@ -44,6 +47,8 @@ class KnowledgeBase:
 
     @classmethod
     def load(cls, index_file: Path, cases_file: Path) -> "KnowledgeBase":
+        import hnswlib
+
         arrays = load_file(cases_file)
         index = hnswlib.Index("l2", len(arrays["centre"]))
         index.load_index(str(index_file))

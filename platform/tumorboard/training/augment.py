@@ -37,21 +37,23 @@ def augment(
     # Warping a volume costs about as much as a light network's step, so half are left as they are.
     warped = count if dimensions == 2 else (count + 1) // 2
     grid = functional.affine_grid(
-        affine[:warped].to(images.device), [warped, *moving.shape[1:]], align_corners=False
+        affine[:warped].to(images.device, non_blocking=True),
+        [warped, *moving.shape[1:]],
+        align_corners=False,
     )
     moving[:warped] = functional.grid_sample(moving[:warped], grid, align_corners=False)
     if amounts.flip:
         # Not by indexing with the choice, which would make a GPU wait.
-        mirrored = (within(1, *[1] * (1 + dimensions)) > 0).to(images.device)
+        mirrored = (within(1, *[1] * (1 + dimensions)) > 0).to(images.device, non_blocking=True)
         moving = torch.where(mirrored, moving.flip(2 + left_right_axis(dimensions)), moving)
 
     if amounts.diffusion:
-        smoothed = (within(1).abs() < amounts.diffusion).to(images.device)
+        smoothed = (within(1).abs() < amounts.diffusion).to(images.device, non_blocking=True)
         moving[smoothed, :channels] = diffuse(moving[smoothed, :channels])
 
     each_channel = (channels, *[1] * dimensions)
-    gamma = within(amounts.intensity, *each_channel).exp().to(images.device)
-    gain = within(amounts.intensity / 2, *each_channel).exp().to(images.device)
+    gamma = within(amounts.intensity, *each_channel).exp().to(images.device, non_blocking=True)
+    gain = within(amounts.intensity / 2, *each_channel).exp().to(images.device, non_blocking=True)
     images = moving[:, :channels].clamp_min(1e-6).log_().mul_(gamma).exp_().mul_(gain)
     return images, moving[:, channels:] if dense else targets
 

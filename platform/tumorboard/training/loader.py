@@ -74,10 +74,16 @@ class BatchLoader:
                 example = {name: tensor[patch] for name, tensor in example.items()}
             examples.append(example)
         return {
-            name: torch.stack([one[name] for one in examples]).to(self._device).float()
+            name: self._on_device(torch.stack([one[name] for one in examples])).float()
             / (1 if name == "image" else BYTE_SCALE)
             for name in self._names
         }
+
+    def _on_device(self, tensor: torch.Tensor) -> torch.Tensor:
+        if self._device.type != "cuda" or tensor.is_cuda:
+            return tensor.to(self._device)
+        with torch.cuda.device(self._device):  # this may be the prefetching thread
+            return tensor.pin_memory().to(self._device, non_blocking=True)
 
     def _load(self, case: int, device: torch.device | None = None) -> Batch:
         arrays = {name: torch.from_numpy(self._cache.get(case, name)) for name in self._names}

@@ -61,14 +61,21 @@ class Trainer:
 
     def state(self) -> Tensors:
         moments = self._optimiser.state_dict()["state"]
-        return prefixed("network", self.network.state_dict()) | {
-            f"optimiser.{number}.{name}": value
-            for number, values in moments.items()
-            for name, value in values.items()
-        }
+        scaler = {name: torch.tensor(one) for name, one in self._scaler.state_dict().items()}
+        return (
+            prefixed("network", self.network.state_dict())
+            | prefixed("scaler", scaler)
+            | {
+                f"optimiser.{number}.{name}": value
+                for number, values in moments.items()
+                for name, value in values.items()
+            }
+        )
 
     def restore(self, checkpoint: Checkpoint) -> None:
         self.network.load_state_dict(checkpoint.under("network"))
+        if scaler := checkpoint.under("scaler"):
+            self._scaler.load_state_dict({name: one.item() for name, one in scaler.items()})
         moments: dict[int, Tensors] = {}
         learned = [one for group in self._optimiser.param_groups for one in group["params"]]
         for key, value in checkpoint.under("optimiser").items():
@@ -129,7 +136,8 @@ def choose_precision(
         return config.precision
     if device.type == "cuda":
         return usable[-1]
-    if len(usable) == 1 or seconds < _SECONDS_WORTH_TIMING or (config.steps or 30) < 30:
+    brief = seconds < _SECONDS_WORTH_TIMING or (config.steps or 30) < 30
+    if len(usable) == 1 or brief or not list(network.parameters()):
         return "float32"
     config = replace(config, window=config.patch or config.window)
     trial = move_to(copy.deepcopy(network), device)
