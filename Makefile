@@ -1,6 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
+WITH_RAY := tests/end_to_end tests/released
 
 .PHONY: install demo test test-slow lint
 
@@ -15,8 +16,10 @@ $(INSTALLED): pyproject.toml
 demo: $(INSTALLED)
 	$(BIN)/tumorboard demo
 
+# The tests that start Ray often leave a core idle, and the others run in those gaps.
 test: $(INSTALLED)
-	$(BIN)/pytest
+	OMP_NUM_THREADS=1 nice -n 19 $(BIN)/pytest -q $(addprefix --ignore=,$(WITH_RAY)) & others=$$!; \
+	$(BIN)/pytest -q --durations=10 $(WITH_RAY); status=$$?; wait $$others && exit $$status
 
 test-slow: $(INSTALLED)
 	$(BIN)/pytest -m slow

@@ -3,9 +3,9 @@
     python benchmarks/cluster_scaling.py STUDIES OUT CASES:WORKERS...
 
 STUDIES has a folder of NIfTI files for each case, as BraTS does. Further cases are made from those
-by bending each a little, so that the audit takes them for other patients. Each run has a head with
-no CPU, single-core workers with caches of their own, and two small members of a few steps. So the
-scores mean nothing, and the time of `training` is mostly that of predicting the validation cases.
+by cropping each to the brain and bending it, so that they pass for other patients. Each run has a
+head with no CPU, single-core workers with caches of their own, and two small members of a few
+steps. So the scores mean nothing, and `training` is mostly the prediction of the validation cases.
 """
 
 import json
@@ -24,6 +24,8 @@ import nibabel
 import numpy as np
 import psutil
 
+from tumorboard.tasks.shapes import occupied_box
+
 MEMBER = {"model": "lean/unet", "options": {"widths": [8, 16, 16, 16]}, "steps": 20}
 
 
@@ -33,12 +35,14 @@ def write_case(study, number, out):
         return
     draft = Path(tempfile.mkdtemp(dir=out.parent))
     images = {file: nibabel.load(file) for file in study.glob("*.nii*")}
+    arrays = {file: np.asarray(image.dataobj) for file, image in images.items()}
     bent = []
-    for side in next(iter(images.values())).shape:
-        wave = 9 * np.sin(np.arange(side) / random.uniform(11, 20) + random.uniform(0, 7))
-        bent.append((np.arange(side) + wave).round().clip(0, side - 1).astype(int))
+    for side in occupied_box(np.logical_or.reduce([*arrays.values()])):
+        places = np.arange(side.start, side.stop)
+        wave = 9 * np.sin(places / random.uniform(11, 20) + random.uniform(0, 7))
+        bent.append((places + wave).round().clip(side.start, side.stop - 1).astype(int))
     for file, image in images.items():
-        array = np.asarray(image.dataobj).T[np.ix_(*bent[::-1])].T
+        array = arrays[file].T[np.ix_(*bent[::-1])].T
         name = folder.name + re.search(r"[_-][^_-]+$", file.name)[0]
         nibabel.save(nibabel.Nifti1Image(array, image.affine), draft / name)
     draft.rename(folder)

@@ -13,7 +13,7 @@ PyYAML, safetensors, filelock, pydantic, platformdirs and joblib. The planner's 
 need monai, heads need scikit-learn, and export needs onnx and onnxruntime. For a machine that has
 no network, these are small enough to carry over:
 
-- pure-Python wheels: monai, timm, joblib, platformdirs, pydantic, annotated-types and typing-inspection
+- pure-Python wheels: monai, timm, joblib, platformdirs, pydantic and what that needs
 - pydantic-core, as a wheel for that machine's Python
 """
 

@@ -15,13 +15,29 @@ import requests
 import yaml
 from ray.autoscaler._private.fake_multi_node.node_provider import FakeMultiNodeProvider
 
-from support.sandbox import QUICK_SEARCH, TINY, Sandbox, free_port, read_table, wait_for
+from support.sandbox import (
+    QUICK_SEARCH,
+    TINY,
+    Sandbox,
+    free_port,
+    manifest_of,
+    read_table,
+    wait_for,
+)
 from tumorboard.bundles.store import open_store
 from tumorboard.storage import Folder, open_storage
 
 MEMBER = {"model": TINY, "task": "classify", "learning_rate": 0.02, "precision": "float32"}
 QUICK = {"preprocess": {"size": 48}, "search": QUICK_SEARCH, "checkpoint_every": "1s"}
 ROOT = Path(__file__).parent.parent.parent
+LOGGING_THE_SCANS_THAT_IT_OPENS = """
+import sys, tumorboard.cli
+
+log = open("opened", "w", 1)
+is_scan = lambda event, given: event == "open" and str(given[0]).endswith(".png")
+sys.addaudithook(lambda *seen: is_scan(*seen) and print(seen[1][0], file=log))
+exit(tumorboard.cli.main())
+"""
 
 
 @pytest.fixture(scope="module")
@@ -82,31 +98,9 @@ class TestAFixedCluster:
         assert len(spread) == 361 and sum(row["status"] != "ok" for row in spread) == 1
         assert any(box.folder.glob("node-*/scratch"))
 
-    def test_the_nodes_read_cache_validate_and_test_and_get_what_one_machine_does(self, cluster):
-        box, log = cluster.box, cluster.box.folder / "driver-reads"
-        members = [MEMBER | {"task": "segment", "steps": 40 + more} for more in range(2)]
-        job = box.write_job(**QUICK, members=members, data="s3://tests/scans")
-        script = (
-            "import sys, tumorboard.cli as c\n"
-            f"log = open({str(log)!r}, 'w', 1)\n"
-            "is_scan = lambda event, given: event == 'open' and str(given[0]).endswith('.png')\n"
-            "sys.addaudithook(lambda *seen: is_scan(*seen) and print(seen[1][0], file=log))\n"
-            "exit(c.main())"
-        )
-        box.run("train", job, "--store", "s3://tests/here", RAY_ADDRESS="")
-        box.run("cache", "clear")
-        box.run("-c", script, "train", job, "--store", "s3://tests/spread", program="python")
-        here, spread = (open_store(f"s3://tests/{one}").bundle() for one in ("here", "spread"))
-        assert spread.manifest.data == here.manifest.data
-        assert spread.manifest.results["segment"][-1].test["dice_per_patient"] == pytest.approx(
-            here.manifest.results["segment"][-1].test["dice_per_patient"], abs=0.01
-        )
-        # The driver decodes one case for its timing and the worst few for the report.
-        assert 0 < len({*log.read_text().split()}) <= 2 * (1 + 8)
-        box.run("cache", "clear", TUMORBOARD_HOME=str(box.folder / "node-0"))
-        box.run("cache", "clear", TUMORBOARD_HOME=str(box.folder / "node-1"))
-
-    def test_training_outlives_a_killed_worker_and_a_removed_node(self, cluster):
+    def test_the_nodes_do_the_work_and_outlive_a_killed_worker_and_a_removed_node(
+        self, cluster, trained
+    ):
         box, store = cluster.box, open_store("s3://tests/survivor")
         members = [MEMBER | {"steps": 2500}] * 2
         job = box.write_job(**QUICK, members=members, data="s3://tests/scans", store=str(store))
@@ -123,7 +117,8 @@ class TestAFixedCluster:
                         found[one.parent().environ()["TUMORBOARD_HOME"][-1]] = one
             return found
 
-        with box.started("train", job, until="Plan:") as (process, _):
+        command = ("-c", LOGGING_THE_SCANS_THAT_IT_OPENS, "train", job)
+        with box.started(*command, program="python", until="Plan:") as (process, _):
             wait_for(lambda: len(checkpoints()) == 2)
             assert len(list(box.folder.glob("node-*/examples/*/cases.bin"))) == 2
             workers()["0"].kill()
@@ -133,6 +128,11 @@ class TestAFixedCluster:
         retries = sorted(one["retries"] for one in training)
         assert retries == [["its node was lost"], ["its worker stopped"]]
         assert all(0 < one["resumed_at"] < one["steps"] == 2500 for one in training)
+        manifest = store.bundle().manifest
+        assert manifest.data.model_dump() == manifest_of(trained.bundle)["data"]
+        assert manifest.results["classify"][-1].test["accuracy"] > 0.85
+        # The driver decodes one case for its timing, and the worst few for the report.
+        assert 0 < len({*(box.folder / "opened").read_text().split()}) <= 2 * (1 + 8)
         assert box.outside_calls() == ""
 
 

@@ -98,7 +98,8 @@ def test_its_saved_job_fine_tunes_it_on_its_saved_split(released):
     box.run("train", "old/saved-job.yaml", "--store", "tuned", *settings)
     (old,), (new,) = released.store.glob("2*"), (box.folder / "tuned").glob("2*")
     before, after = (manifest_of(one)["data"]["cases"] for one in (old, new))
-    assert (after["test"], sum(after.values())) == (before["test"], sum(before.values()))
+    assert sum(after.values()) == sum(before.values())
+    assert after["test"] == released.answers["unseen_cases"]
     # Three tiny steps could not reach this from random weights.
     assert manifest_of(new)["results"]["segment"][-1]["test"]["dice_per_patient"] > 0.9
     seen = [load_file(one / "seen.safetensors")["signatures"] for one in (old, new)]

@@ -31,6 +31,7 @@ CONTRACT = [
     *(({"model": f"tumorboard/{name}"}, PICTURE) for name in PUBLISHED),
     *(({"model": f"head/{name}"}, (40, 1)) for name in HEADS),
     ({"model": "lean/unet"}, VOLUME),
+    ({"model": "triplanar/mobilenetv2_050"}, VOLUME),
     ({"model": "lean/unet", "fuzzy": True, "options": {"widths": [8, 16]}}, PICTURE),
     ({"model": "monai/UNet", "fuzzy": True}, VOLUME),
     ({"model": "smp/UnetPlusPlus", "encoder": "tu-resnet10t", "fuzzy": True}, PICTURE),

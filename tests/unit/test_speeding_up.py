@@ -95,7 +95,7 @@ def test_a_focus_holds_every_suspect_voxel_and_a_whole_window(seed):
 def test_the_threshold_moves_only_if_validation_gains(tmp_path, inside, threshold):
     truth = np.arange(64).reshape(1, 8, 8) < 20
     predictions = predictions_of(tmp_path, [([np.where(truth, inside, 0.15)] * 2, truth)] * 8)
-    task, score = choose_decoding(MASKS.decodings(), predictions, [EVEN] * 8)
+    task, score = choose_decoding(MASKS.decodings(None), predictions, [EVEN] * 8)
     assert (task.threshold, task.least_share, score) == (threshold, 0, 1)
 
 

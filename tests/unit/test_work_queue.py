@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tumorboard.pipeline import work_queue
-from tumorboard.pipeline.work_queue import Report, WorkQueue
+from tumorboard.pipeline.work_queue import WorkerReport, WorkQueue
 from tumorboard.training.failures import NODE_LOST, OUT_OF_MEMORY, STOPPED
 
 
@@ -17,7 +17,7 @@ def test_lost_nodes_do_not_count_against_a_member_and_other_failures_do():
     queue = queue_of(1)
     for failure in [NODE_LOST] * 5 + [STOPPED] * 3:
         assert queue.take(0, "node").name == "0"
-        queue.record(0, Report(failure=failure))
+        queue.record(0, WorkerReport(failure=failure))
     assert queue.take(0, "node") is False
     assert queue.status().left_out["0"].startswith(f"{OUT_OF_MEMORY}, on the last of 8 tries")
 
@@ -26,7 +26,7 @@ def test_a_run_gets_no_new_item_until_its_report_has_arrived():
     queue = queue_of(2)
     queue.take(0, "node")
     assert queue.take(0, "node") is True
-    queue.record(0, Report())
+    queue.record(0, WorkerReport())
     assert queue.take(0, "node").name == "1" and queue.status().finished == {"0"}
 
 
@@ -59,6 +59,6 @@ def test_every_item_gets_its_share_and_all_end_by_the_deadline(items, runs, late
                 break
             free = [min(ends, key=ends.get)]
             now = ends.pop(free[0])
-            queue.record(free[0], Report())
+            queue.record(free[0], WorkerReport())
     rounds = work_queue.rounds_for(items, runs) + later
     assert len(shares) == items and min(shares) >= 840 / rounds - 1e-6 and now <= 840 + 1e-6

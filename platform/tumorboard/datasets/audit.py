@@ -25,13 +25,13 @@ from tumorboard.datasets.mask_reading import MaskReading
 from tumorboard.datasets.mask_scheme import BINARY, EACH_VALUE, MaskScheme, check_scheme_name
 from tumorboard.datasets.names import class_spellings
 from tumorboard.datasets.options import DataOptions
-from tumorboard.datasets.problems import Problem
+from tumorboard.datasets.problems import DataProblem
 from tumorboard.datasets.tree import Tree, open_tree
 from tumorboard.errors import TumorboardError
 from tumorboard.scans import natural_key
 from tumorboard.workers import Executor
 
-__all__ = ["Audit", "AuditedCase", "Duplicates", "Problem", "audit_data"]
+__all__ = ["Audit", "AuditedCase", "DataProblem", "Duplicates", "audit_data"]
 
 _DEFAULTS = DataOptions()
 
@@ -143,7 +143,7 @@ def _uniquely_named(cases: list[Case]) -> list[Case]:
     return named
 
 
-def _nothing_usable(data: Path, layout: str, tree: Tree, problems: list[Problem]) -> str:
+def _nothing_usable(data: Path, layout: str, tree: Tree, problems: list[DataProblem]) -> str:
     headline = f"{data}: there are no usable cases in the '{layout}' layout."
     if not problems:
         return f"{headline} Found {'a table with no rows' if tree.table else tree.describe()}."

@@ -9,7 +9,7 @@ import numpy as np
 
 from tumorboard.datasets.case import Case
 from tumorboard.datasets.mask_scheme import MaskScheme
-from tumorboard.datasets.problems import Problem
+from tumorboard.datasets.problems import DataProblem
 from tumorboard.errors import TumorboardError
 from tumorboard.scans.channels import Channels
 
@@ -75,7 +75,7 @@ class Audit:
     mask_scheme: MaskScheme | None
     channels: Channels
     dimensions: int
-    problems: list[Problem]
+    problems: list[DataProblem]
     skipped: int
     """Files that are not part of the data set, such as a README."""
     distinct_files: int

@@ -19,7 +19,7 @@ _FEWEST_VALUES_TO_MAP = 2**20
 Arrays = Mapping[str, np.ndarray]
 
 
-class Entry(NamedTuple):
+class StoredArray(NamedTuple):
     shard: Path
     offset: int
     dtype: str
@@ -38,14 +38,17 @@ def write_shard(path: Path, cases: Iterable[tuple[str, Arrays]]) -> None:
         file.write(json.dumps(index).encode() + file.tell().to_bytes(8))
 
 
-def read_shard(path: Path) -> dict[str, dict[str, Entry]]:
+def read_shard(path: Path) -> dict[str, dict[str, StoredArray]]:
     """By each case's key, where its arrays are."""
     with path.open("rb") as file:
         file.seek(-8, os.SEEK_END)
         file.seek(int.from_bytes(file.read()))
         index = json.loads(file.read()[:-8])
     return {
-        key: {name: Entry(path, at, kind, tuple(shape)) for name, (at, kind, shape) in own.items()}
+        key: {
+            name: StoredArray(path, at, kind, tuple(shape))
+            for name, (at, kind, shape) in own.items()
+        }
         for key, own in index.items()
     }
 
@@ -54,7 +57,7 @@ def read_shard(path: Path) -> dict[str, dict[str, Entry]]:
 class Cache:
     """A list of cases, each a few named arrays. Pickling it copies the index, not the arrays."""
 
-    index: Sequence[Mapping[str, Entry]]
+    index: Sequence[Mapping[str, StoredArray]]
     copies: Mapping[Path, Path] = field(default_factory=dict)
     """Where this machine has the shards, if not where they were written."""
 

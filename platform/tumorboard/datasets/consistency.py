@@ -5,20 +5,20 @@ from dataclasses import replace
 from statistics import median_low
 
 from tumorboard.datasets.inspection import Inspected
-from tumorboard.datasets.problems import Problem
+from tumorboard.datasets.problems import DataProblem
 from tumorboard.errors import ScanError
 from tumorboard.scans import Channels
 
 
 def agree_on_dimensions(
-    found: list[Inspected], problems: list[Problem]
+    found: list[Inspected], problems: list[DataProblem]
 ) -> tuple[int, list[Inspected]]:
     counts = Counter(len(each.shape) for each in _voters(found))
     dimensions = 3 if counts[3] > counts[2] else 2
     cause = "it is a slice among volumes" if dimensions == 3 else "it is a volume among slices"
     fix = "Keep slices and volumes in separate data sets."
     problems += [
-        Problem(each.case.name, "dimensions", cause, fix)
+        DataProblem(each.case.name, "dimensions", cause, fix)
         for each in found
         if len(each.shape) != dimensions
     ]
@@ -26,7 +26,7 @@ def agree_on_dimensions(
 
 
 def agree_on_channels(
-    found: list[Inspected], problems: list[Problem]
+    found: list[Inspected], problems: list[DataProblem]
 ) -> tuple[Channels, list[Inspected]]:
     channels = Channels.of(each.channels for each in _voters(found))
     kept = []
@@ -34,18 +34,20 @@ def agree_on_channels(
         try:
             channels.check(each.case.name, each.channels)
         except ScanError as error:
-            problems.append(Problem.from_error(each.case.name, "channels", error))
+            problems.append(DataProblem.from_error(each.case.name, "channels", error))
         else:
             kept.append(each)
     return channels, kept
 
 
 def agree_on_sequences(
-    found: list[Inspected], problems: list[Problem], objections: list[str]
+    found: list[Inspected], problems: list[DataProblem], objections: list[str]
 ) -> list[Inspected]:
     fix = "Check which file is which, or overrule this with --set reading.check_sequences=false."
     faults = {
-        each: Problem(each.case.name, "sequences", " ".join(each.sequence_faults).rstrip("."), fix)
+        each: DataProblem(
+            each.case.name, "sequences", " ".join(each.sequence_faults).rstrip("."), fix
+        )
         for each in found
         if each.sequence_faults
     }
@@ -54,7 +56,7 @@ def agree_on_sequences(
 
 
 def agree_on_drawn_slices(
-    found: list[Inspected], problems: list[Problem], objections: list[str], undrawn: str | None
+    found: list[Inspected], problems: list[DataProblem], objections: list[str], undrawn: str | None
 ) -> list[Inspected]:
     """Taken as background, the slices between drawn ones teach a model to leave gaps."""
     sparse = {each: each.mask.sparse for each in found if each.mask and each.mask.sparse}
@@ -72,7 +74,7 @@ def agree_on_drawn_slices(
         "or, if they do hold no lesion, use --set reading.undrawn_slices=background."
     )
     faults = {
-        each: Problem(
+        each: DataProblem(
             each.mask.name, "undrawn_slices", f"only one slice in {own.step} is drawn", fix
         )
         for each, own in sparse.items()
@@ -86,10 +88,10 @@ def agree_on_drawn_slices(
 
 def _leave_out_a_few(
     found: list[Inspected],
-    faults: dict[Inspected, Problem],
+    faults: dict[Inspected, DataProblem],
     judged: int,
     what: str,
-    problems: list[Problem],
+    problems: list[DataProblem],
     objections: list[str],
 ) -> list[Inspected]:
     """A fault that most cases have is the set's, and the rest may only have escaped notice."""

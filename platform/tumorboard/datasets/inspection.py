@@ -13,7 +13,7 @@ from tumorboard.datasets.duplicates import Appearance
 from tumorboard.datasets.label_check import LabelMeasures, measure_labels
 from tumorboard.datasets.mask_reading import MaskReading
 from tumorboard.datasets.mask_values import MaskValues, survey_mask
-from tumorboard.datasets.problems import Problem
+from tumorboard.datasets.problems import DataProblem
 from tumorboard.datasets.signatures import signature_of
 from tumorboard.datasets.sparse_slices import SparseSlices, find_sparse_slices
 from tumorboard.datasets.thumbnails import make_thumbnail
@@ -72,13 +72,13 @@ def inspect_cases(
     name_of: Callable[[Path], str],
     progress: Callable[[int, int], None] | None,
     executor: Executor | None = None,
-) -> tuple[list[Inspected], list[Problem]]:
+) -> tuple[list[Inspected], list[DataProblem]]:
     inspected: list[Inspected] = []
-    problems: list[Problem] = []
+    problems: list[DataProblem] = []
     executor = executor or on_threads(min(usable_cores(), _MOST_THREADS))
     named = ((case, name_of(case.mask) if case.mask else "") for case in cases)
     for result in executor(_inspect, named):
-        if isinstance(result, Problem):
+        if isinstance(result, DataProblem):
             problems.append(result)
         else:
             inspected.append(result)
@@ -87,7 +87,7 @@ def inspect_cases(
     return inspected, problems
 
 
-def _inspect(named: tuple[Case, str], locate: Locate) -> Inspected | Problem:
+def _inspect(named: tuple[Case, str], locate: Locate) -> Inspected | DataProblem:
     """May run on another node: files are read through `local`, and results name `case`."""
     case, mask_name = named
     local = case.located(locate)
@@ -95,12 +95,12 @@ def _inspect(named: tuple[Case, str], locate: Locate) -> Inspected | Problem:
         scan = read_scan(local.source)
     except ScanError as error:
         blank = isinstance(error, BlankScanError)
-        return Problem.from_error(case.name, "blank" if blank else "unreadable", error)
+        return DataProblem.from_error(case.name, "blank" if blank else "unreadable", error)
 
     try:
         mask = _inspect_mask(local.mask, mask_name, scan, case.mask_reading) if local.mask else None
     except ScanError as error:
-        return Problem.from_error(mask_name, "bad_mask", error)
+        return DataProblem.from_error(mask_name, "bad_mask", error)
 
     array, spacing = _in_ras_order(scan.array, scan)
     thumbnail, pixel_digest = make_thumbnail(array), _array_digest(array)

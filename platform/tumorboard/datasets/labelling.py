@@ -11,7 +11,7 @@ from tumorboard.datasets.label_sources import NAMED_SEGMENTS, Sourced, decide_so
 from tumorboard.datasets.mask_scheme import BINARY, BRATS_SCHEMES, SEGMENTS, MaskScheme
 from tumorboard.datasets.names import is_healthy
 from tumorboard.datasets.options import DataOptions
-from tumorboard.datasets.problems import Problem
+from tumorboard.datasets.problems import DataProblem
 from tumorboard.errors import ScanError, TumorboardError
 
 
@@ -23,7 +23,7 @@ class Labelling:
 
 def agree_on_labels(
     found: list[Inspected],
-    problems: list[Problem],
+    problems: list[DataProblem],
     layout: str,
     options: DataOptions,
     declared: MaskScheme | None,
@@ -51,7 +51,9 @@ def agree_on_labels(
             values_of[id(one.scheme)] = one.scheme.values_in(scheme)
         if (values := {} if one.values.empty else values_of[id(one.scheme)]) is None:
             cause = f"its labels ({_listed(one.scheme)}) are not the set's ({_listed(scheme)})"
-            problems.append(Problem(one.mask.name, "bad_mask", cause, "Leave it out of this set."))
+            problems.append(
+                DataProblem(one.mask.name, "bad_mask", cause, "Leave it out of this set.")
+            )
             continue
         renumbering = {v: values.get(own, 0) for v, own in (one.bound or {}).items()} or values
         if one.bound is None and all(old == new for old, new in values.items()):
@@ -67,25 +69,25 @@ def agree_on_labels(
     return Labelling(scheme, tuple(replace(m, masks=n) for m, n in counts.most_common())), kept
 
 
-def _fault(one: Sourced, check_images: bool) -> Problem | None:
+def _fault(one: Sourced, check_images: bool) -> DataProblem | None:
     name = one.mask.name
     if one.bound is not None and one.bound.keys() != one.mask.values.values:
         cause = f"it has a segment that no training mask has (they have {_listed(one.scheme)})"
-        return Problem(name, "bad_mask", cause, "Rename the segment, or remove it.")
+        return DataProblem(name, "bad_mask", cause, "Rename the segment, or remove it.")
     try:
         one.scheme.check(one.values, name)
     except ScanError as error:
-        return Problem.from_error(name, "bad_mask", error)
+        return DataProblem.from_error(name, "bad_mask", error)
     if check_images and one.mask.measures and (why := label_fault(one.mask.measures, one.tissues)):
         fix = (
             "Check the mask's numbering and which scan is T1c, name the right scheme with --set "
             "reading.label_scheme=NAME, or overrule this with --set reading.check_labels=false."
         )
-        return Problem(name, "labels", f"read as '{one.scheme.name}', {why}", fix)
+        return DataProblem(name, "labels", f"read as '{one.scheme.name}', {why}", fix)
     return None
 
 
-def _stop_if_most_disagree(masks: list[Sourced], faults: dict[Sourced, Problem]) -> None:
+def _stop_if_most_disagree(masks: list[Sourced], faults: dict[Sourced, DataProblem]) -> None:
     """The rest then fit only by chance: they lack the label that would give them away."""
     groups: dict[tuple[str, str], list[Sourced]] = defaultdict(list)
     for one in masks:

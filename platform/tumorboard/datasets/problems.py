@@ -25,7 +25,7 @@ ProblemKind = Literal[
 
 
 @dataclass(frozen=True, order=True)
-class Problem:
+class DataProblem:
     file: str
     kind: ProblemKind
     cause: str

@@ -108,7 +108,7 @@ def _compare(
 ) -> list[tuple[float, np.ndarray, np.ndarray]]:
     """For each wave: its uncertainty or the windows spared, its counts, and the whole panel's."""
     late, real, rows = fuse(members, weights), truth > 0.5, []
-    together = task.count(late, real)
+    together = task.count(task.cleaned(late), real)
     for wave in waves:
         early = fuse(members, among(weights, wave))
         if window:
@@ -117,5 +117,5 @@ def _compare(
             measure, early = 1 - part / whole, pasted(late[focus], focus, early)
         else:
             measure = task.uncertainty(early)
-        rows.append((measure, task.count(early, real), together))
+        rows.append((measure, task.count(task.cleaned(early), real), together))
     return rows

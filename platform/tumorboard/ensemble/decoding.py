@@ -8,24 +8,40 @@ import numpy as np
 from tumorboard.ensemble.fusion import fuse
 from tumorboard.ensemble.predictions import OutOfFold
 from tumorboard.ensemble.shrinkage import plainest_of_the_best
+from tumorboard.scans.scan import Grid
 from tumorboard.tasks.intervals import headline
+from tumorboard.tasks.shapes import occupied_box
 from tumorboard.tasks.task import Task
+
+_FAINT = 0.1
+"""No decoding marks a voxel whose probabilities add up to less."""
 
 
 def choose_decoding(
-    options: Sequence[Task], predictions: OutOfFold, weights: Sequence[np.ndarray]
+    options: Sequence[Task],
+    predictions: OutOfFold,
+    weights: Sequence[np.ndarray],
+    spacing: tuple[float, ...] | None = None,
 ) -> tuple[Task, float]:
-    """The plainest decoding of those that score best, and its score. `weights` are by case."""
-    rows = np.array(list(predictions.map(partial(_count, options), weights)))
-    shares = [options[0].shares(counts, predictions.patients) for counts in rows.swapaxes(0, 1)]
-    chosen = 0
+    """The first decoding of those that score best, and its score. `weights` are by case."""
+    task, patients, chosen = options[0], predictions.patients, 0
+    rows = np.array(list(predictions.map(partial(_count, options, spacing), weights)))
     if len(options) > 1:
-        chosen = plainest_of_the_best(np.array([(below - above).sum(1) for above, below in shares]))
-    return options[chosen], float(headline(shares[chosen]))
+        losses = [task.patient_losses(counts, patients) for counts in rows.swapaxes(0, 1)]
+        chosen = plainest_of_the_best(np.array(losses))
+    return options[chosen], float(headline(task.shares(rows[:, chosen], patients)))
 
 
 def _count(
-    options: Sequence[Task], members: list[np.ndarray], truth: np.ndarray, weights: np.ndarray
+    options: Sequence[Task],
+    spacing: tuple[float, ...] | None,
+    members: list[np.ndarray],
+    truth: np.ndarray,
+    weights: np.ndarray,
 ) -> list[np.ndarray]:
     fused, real = fuse(members, weights), truth > 0.5
-    return [option.count(fused, real) for option in options]
+    if spacing and (either := (fused.sum(0) > _FAINT) | real.any(0)).any():
+        block = (slice(None), *occupied_box(either))
+        fused, real = fused[block], real[block]
+    grid = Grid(real.shape[1:], spacing) if spacing else None
+    return [one.count(one.cleaned(fused), real, grid, distances=False) for one in options]

@@ -26,7 +26,7 @@ def export_member(name: str, network: nn.Module, examples: np.ndarray, folder: P
     weights = {key: value.contiguous().clone() for key, value in network.state_dict().items()}
     save_file(weights, folder / WEIGHTS_FILE)
     try:
-        with warnings.catch_warnings(action="ignore"):
+        with warnings.catch_warnings(action="ignore"), torch.no_grad():
             # The tracing exporter is some 20 times faster, and writes no source paths in the file.
             torch.onnx.export(
                 network,

@@ -29,7 +29,7 @@ REFERENCE = "onnx-float32"
 _FEATURES = ("avx2", "avx512f", "avx512_vnni", "avx_vnni", "avx512_bf16", "amx_tile", "asimddp")
 # Without these, sums of int8 products can saturate, and answers differ from those validated.
 _EXACT_INT8 = {"avx512_vnni", "avx_vnni", "asimddp"}
-_SECONDS_TO_TIME = 0.05
+_SECONDS_TO_TIME, _MOST_SECONDS_TO_TIME = 0.05, 1.0
 
 FindFile = Callable[[str], Path]
 
@@ -99,9 +99,11 @@ def in_half_precision(file: Path) -> bytes:
 
 
 def seconds_for(runtime: Runtime, batch: np.ndarray) -> float:
-    runtime(batch)
+    """The first call pays for warming up, which matters only where calls are short."""
     times: list[float] = []
-    while len(times) < 2 or sum(times) < _SECONDS_TO_TIME:
+    while sum(times[1:]) < _SECONDS_TO_TIME or len(times) < 3:
+        if sum(times) > _MOST_SECONDS_TO_TIME:
+            break
         started = time.perf_counter()
         runtime(batch)
         times.append(time.perf_counter() - started)

@@ -13,7 +13,7 @@ from tumorboard.tasks import Findings
 
 
 @dataclass(frozen=True)
-class KnownCase:
+class NearestCase:
     label: str
     distance: float
     """In standard deviations of the descriptor."""
@@ -31,7 +31,7 @@ class Prediction(Findings):
     review_reasons: tuple[str, ...] = ()
     unfamiliar: bool = False
     notes: tuple[str, ...] = ()
-    nearest: tuple[KnownCase, ...] = ()
+    nearest: tuple[NearestCase, ...] = ()
     """Only when an explanation was asked for, like `grad_cam`."""
     grad_cam: np.ndarray | None = None
     """From 0 to 1, on the scan's own grid."""

@@ -14,7 +14,7 @@ from tumorboard.ensemble.fusion import fuse
 from tumorboard.ensemble.knowledge_base import KnowledgeBase
 from tumorboard.ensemble.router import route
 from tumorboard.inference.members import MemberOutput
-from tumorboard.inference.prediction import KnownCase
+from tumorboard.inference.prediction import NearestCase
 
 _NEAREST_SHOWN = 5
 
@@ -37,7 +37,7 @@ class RoutingDecision:
     """The part of the image that they should see."""
     ood_score: float
     """Above one for an unfamiliar scan."""
-    nearest: tuple[KnownCase, ...]
+    nearest: tuple[NearestCase, ...]
 
     def part_of(self, image: np.ndarray) -> np.ndarray:
         return image[self.focus] if self.focus else image
@@ -106,10 +106,10 @@ class Router:
             nearest=self._nearest(panel, descriptor) if options.explain and knowledge else (),
         )
 
-    def _nearest(self, panel: Panel, descriptor: np.ndarray) -> tuple[KnownCase, ...]:
+    def _nearest(self, panel: Panel, descriptor: np.ndarray) -> tuple[NearestCase, ...]:
         knowledge, pictures = self.knowledge[panel.task.name], self._pictures.get(panel.task.name)
         return tuple(
-            KnownCase(
+            NearestCase(
                 panel.task.summary(knowledge.amounts[case]),
                 float(distance),
                 None if pictures is None else pictures[case],

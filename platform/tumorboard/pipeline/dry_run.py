@@ -20,13 +20,14 @@ from tumorboard.pipeline.run import Run
 from tumorboard.pipeline.stages.cache import Cached, CachedTask
 from tumorboard.pipeline.work_items import Assignment
 from tumorboard.planning.plan import Plan
-from tumorboard.preprocess.windows import count_windows
+from tumorboard.preprocess.windows import count_windows, windows_in_a_batch
 from tumorboard.scans import read_scan
 from tumorboard.training.trainer import move_to
 from tumorboard.workers import usable_cores
 
 _RIVALS = 4
 _COUNTS_FOR_A_HELD_OUT_CASE = 6
+_WINDOWS_TO_EXPORT = 5
 _CASES_IN_THE_REPORT = 3
 _SECONDS_FOR_A_HEAD, _SECONDS_TO_SEARCH, _SECONDS_TO_PUBLISH = 2, 7, 8
 _SHARE_OF_A_GPU_USED = 0.3
@@ -77,10 +78,13 @@ def _costs(
             export_member(member.name, network, examples, run.scratch / "dry-run")
         runtime = TorchRuntime(move_to(network, torch.device("cpu")))
         copies = folds * (1 + member.spec.mirror)
-        window = copies * seconds_for(runtime, examples) / len(examples)
+        batch = examples[: windows_in_a_batch(config.window)]
+        window = copies * seconds_for(runtime, batch) / len(batch)
         choosing = seconds_to_choose(window, weights * folds, run.budget.for_a_backend)
         # The last candidate of a tuned member stands in for whichever will win.
-        exporting[member.name] = copies * (0.4 + weights / 3e7) + choosing
+        exporting[member.name] = (
+            copies * (0.4 + weights / 3e7) + _WINDOWS_TO_EXPORT * window + choosing
+        )
         on_a_gpu = copies * member.built.operations / plan.speed.exact / 1e9 / _SHARE_OF_A_GPU_USED
         on_a_core = window * min(2, torch.get_num_threads())
         predicting[member.name] = windows * (on_a_gpu if run.hardware.gpus else on_a_core)

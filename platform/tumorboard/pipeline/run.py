@@ -52,6 +52,8 @@ class Run:
         """Starts or joins Ray."""
         self.held.enter_context(ray_session())
         hardware = cluster_hardware()
+        for member in self.job.members:
+            hardware.check_fit(member.name or member.model, member.workers)
         on_every_node(self.workspace.check_reachable)
         return hardware
 

@@ -18,7 +18,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from tumorboard.errors import TumorboardError
 from tumorboard.pipeline import ray_internals
 from tumorboard.pipeline.transfer import Transfer
-from tumorboard.pipeline.work_queue import Report, WorkQueue
+from tumorboard.pipeline.work_queue import WorkerReport, WorkQueue
 from tumorboard.pipeline.worker import work
 from tumorboard.training.failures import NODE_LOST, STOPPED, TrainingError
 
@@ -72,15 +72,15 @@ class TrainRuns(WorkQueue):
                     self.record(run, _report_of(error, held.node))
                 elif false_starts > _MOST_FALSE_STARTS:
                     cause = str(error).strip().splitlines()[-1][:400]
-                    self.record(run, Report(error=f"A training worker cannot start: {cause}"))
+                    self.record(run, WorkerReport(error=f"A training worker cannot start: {cause}"))
             with self._lock:
                 self._arrived.discard(run)
 
 
-def _report_of(error: Exception, node: str) -> Report:
+def _report_of(error: Exception, node: str) -> WorkerReport:
     for failure in getattr(error, "worker_failures", {}).values():
         if isinstance(failure, TrainingError):
-            return Report(failure=str(failure))
+            return WorkerReport(failure=str(failure))
     # Ray takes a while to declare a node dead. A task sent there runs, or fails when it does.
     there = NodeAffinitySchedulingStrategy(node, soft=False)
     probe: Any = ray.remote(num_cpus=0, max_retries=0)(lambda: None)
@@ -88,8 +88,8 @@ def _report_of(error: Exception, node: str) -> Report:
         sent = probe.options(scheduling_strategy=there).remote()
         ray.get(sent, timeout=_SECONDS_TO_NOTICE_A_LOST_NODE)
     except ray.exceptions.RayError:
-        return Report(failure=NODE_LOST)
-    return Report(failure=STOPPED)
+        return WorkerReport(failure=NODE_LOST)
+    return WorkerReport(failure=STOPPED)
 
 
 @dataclass
@@ -107,7 +107,7 @@ class _ToQueue(UserCallback):
     def after_exception(self, run_context: Any, worker_exceptions: dict[int, Exception]) -> None:
         for error in worker_exceptions.values():
             if isinstance(error, TumorboardError) and not isinstance(error, TrainingError):
-                self.queue.record.remote(self.run, Report(error=str(error)))
+                self.queue.record.remote(self.run, WorkerReport(error=str(error)))
 
 
 def _trainer(config: dict[str, Any], folder: Path) -> Any:

@@ -3,6 +3,7 @@
 Scans and predictions never pass through the store, which other people may be able to read.
 """
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -65,9 +66,9 @@ class Transfer:
         if not tag or (shared and listing_of(file).tag == tag):
             return file
         for one in files:
-            if not (target := scratch / one.relative_to(one.anchor)).exists():
+            if not (target := _under(scratch, one)).exists():
                 self.download(one, target)
-        return scratch / file.relative_to(file.anchor)
+        return _under(scratch, file)
 
     @contextmanager
     def mirrored(self, folder: Path, kind: str, key: str = "") -> Iterator[Path]:
@@ -99,6 +100,10 @@ class Transfer:
     @property
     def _is_local(self) -> bool:
         return self.server is None or ray.get_runtime_context().get_node_id() == self.driver_node
+
+
+def _under(scratch: Path, file: Path) -> Path:
+    return scratch / os.path.normpath(file).lstrip("/")
 
 
 @contextmanager

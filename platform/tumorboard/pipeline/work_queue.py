@@ -28,7 +28,7 @@ class Attempt(NamedTuple):
     """Why each earlier attempt failed."""
 
 
-class Report(NamedTuple):
+class WorkerReport(NamedTuple):
     """What a worker says of its attempt. With no field set, that it is done."""
 
     progress: Progress | None = None
@@ -95,7 +95,7 @@ class WorkQueue:
             since = held[run].since
             return since + (self._deadline - since) / rounds - time.monotonic()
 
-    def record(self, run: int, report: Report) -> None:
+    def record(self, run: int, report: WorkerReport) -> None:
         with self._lock:
             status = self._status
             status.error = status.error or report.error

@@ -13,9 +13,9 @@ from typing import Any
 import ray
 import ray.train
 
-from tumorboard.folders import EXAMPLES
+from tumorboard.folders import EXAMPLES, trim_cache
 from tumorboard.pipeline.devices import reserved_device
-from tumorboard.pipeline.work_queue import Attempt, Report
+from tumorboard.pipeline.work_queue import Attempt, WorkerReport
 from tumorboard.training.failures import TrainingError, explained
 
 _LOST_PARTNER = re.compile("gloo|nccl|connection (closed|reset)|broken pipe", re.IGNORECASE)
@@ -48,6 +48,7 @@ def work(config: dict[str, Any]) -> None:
         return ray.get(queue.time_left.remote(run))
 
     with ExitStack() as held:
+        held.callback(trim_cache)
         try:
             copies = {
                 shard: held.enter_context(transfer.mirrored(shard.parent, EXAMPLES)) / shard.name
@@ -59,7 +60,7 @@ def work(config: dict[str, Any]) -> None:
         while attempt := ray.cloudpickle.loads(group.broadcast(take() if group.is_first else b"")):
             try:
                 _attempt(attempt, copies, device, time_left, transfer)
-                _report(Report())
+                _report(WorkerReport())
             except Exception as error:
                 failure = explained(attempt.name, error, attempt.retries)
                 if group.size > 1 and _LOST_PARTNER.search(str(error)):
@@ -67,7 +68,7 @@ def work(config: dict[str, Any]) -> None:
                 # In a group the others may be waiting for gradients, so the run must end.
                 if group.size > 1 or not isinstance(failure, TrainingError):
                     raise failure from None
-                _report(Report(failure=str(failure)))
+                _report(WorkerReport(failure=str(failure)))
 
 
 def _attempt(
@@ -84,8 +85,10 @@ def _attempt(
     # Apple's GPU lacks operations that volumes need.
     if device.type == "cpu" and len(item.config.window) == 2 and torch.backends.mps.is_available():
         device = torch.device("mps")
-    item.run(device, time_left, lambda one: _report(Report(one)), transfer.writing, attempt.retries)
+    item.run(
+        device, time_left, lambda one: _report(WorkerReport(one)), transfer.writing, attempt.retries
+    )
 
 
-def _report(report: Report) -> None:
+def _report(report: WorkerReport) -> None:
     ray.train.report({"report": report})

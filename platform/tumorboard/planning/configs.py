@@ -64,7 +64,8 @@ def train_configs(
 def _patch(task: TaskPlan, member: MemberPlan) -> tuple[int, ...] | None:
     window, built, side = task.preprocessing.window, member.built, member.spec.patch
     if built.learns_from_slices and len(window) == 3:
-        return (min(side or max(window), *window),) * 2
+        across = [np.delete(window, axis).min() for axis in task.io.slice_axes]
+        return (int(min(side or max(window), *across)),) * 2
     patch = choose_patch(task.preprocessing, task.cases, built.multiple) if built.any_size else None
     if side and not patch:
         raise TumorboardError(

@@ -122,7 +122,8 @@ def make_plan(
         if not options.size and audit.dimensions == 2 and sizes and all(sizes):
             options = options.model_copy(update={"size": max(filter(None, sizes))})
         training = [one for one in split.train if task.has_truth(one.case)]
-        return choose_preprocessing(audit, task, training, options, planner)
+        patched = all(spec.patch for spec in specs)
+        return choose_preprocessing(audit, task, training, options, planner, patched)
 
     plans = [
         _plan_task(job, audit, task, preprocessing_for(task), cases, groups, base) for task in tasks

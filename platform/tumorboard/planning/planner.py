@@ -31,6 +31,7 @@ _LEAN_WIDTHS = (
     [16, 48, 96, 128, 192, 256],
     [32, 64, 128, 256, 320, 320],
 )
+_SLICE_PATCH, _VOLUME_PATCH = 96, 64
 _FOLDS = 5
 _OVERHEAD_SECONDS = 70
 
@@ -83,7 +84,9 @@ class Planner:
         """`is_at_hand` says whether a timm model's weights can be had."""
         if self.dimensions == 3:
             return [
-                spec for task in self.tasks for spec in self._for_volumes(task)[: self.members_each]
+                spec
+                for task in self.tasks
+                for spec in self._for_volumes(task, is_at_hand)[: self.members_each]
             ]
         encoders: list[dict[str, object]] = [{"model": f"locator/{n}"} for n in _CONVOLUTIONAL]
         side, pictures = self.picture_side(), self._transformer_pictures() / folds
@@ -110,19 +113,31 @@ class Planner:
                 specs.append(MemberSpec.model_validate(encoder | further))
         return specs
 
-    def _for_volumes(self, task: Task) -> list[MemberSpec]:
+    def _for_volumes(self, task: Task, is_at_hand: Callable[[str], bool]) -> list[MemberSpec]:
         small = np.median([math.prod(one.extent) for one in self.training]) < 100**3
         widths = _LEAN_WIDTHS[1:] if self.hardware.gpus else _LEAN_WIDTHS[:2]
-        models: list[Mapping[str, object]] = [
-            *(
-                {"model": "lean/unet", "name": name, "options": {"widths": one}}
-                for name, one in zip(("lean", "lean-wide"), widths, strict=True)
-            ),
-            {"model": "monai/ResNet"},
-            {"model": "timm/mobilenetv2_100"},
+        lean: list[dict[str, object]] = [
+            {"model": "lean/unet", "name": name, "options": {"widths": one}}
+            for name, one in zip(("lean", "lean-wide"), widths, strict=True)
+        ]
+        triplanar: list[dict[str, object]] = [
+            {"model": f"triplanar/{name}", "patch": _SLICE_PATCH}
+            | ({} if small or is_at_hand(name) else {"pretrained": False})
+            for name in _CONVOLUTIONAL
+        ]
+        segmenters: list[Mapping[str, object]] = [
+            *lean,
             {"model": "locator/mobilenetv2_100"},
             {"model": "monai/SegResNet"},
         ]
+        if self.hardware.gpus and not small:
+            segmenters[2] = triplanar[0] | {"patch": None}
+        elif not small:
+            # On cores, a 3D network needs hours to learn what a pretrained 2D one does in minutes.
+            in_3d = [lean[1] | {"patch": _VOLUME_PATCH}] * (self.device_seconds > 3600)
+            segmenters = [triplanar[0], *in_3d, *triplanar[1:]]
+        classifiers = [{"model": "monai/ResNet"}, {"model": "timm/mobilenetv2_100"}]
+        models: list[Mapping[str, object]] = [*classifiers, *segmenters]
         common = {"task": task.name, "mirror": bool(small) and task.mirror_averaging}
         specs = (MemberSpec.model_validate({**model, **common}) for model in models)
         return [spec for spec in specs if suits(spec, task.name)]

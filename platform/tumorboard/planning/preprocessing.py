@@ -25,15 +25,19 @@ def choose_preprocessing(
     training: Sequence[AuditedCase],
     options: PreprocessOptions,
     planner: Planner,
+    patched: bool = False,
 ) -> Preprocessing:
+    """`patched` says that every member has a `patch`, so a large window costs training nothing."""
     spacing, hardware = None, planner.hardware
     if audit.dimensions == 2:
         window: tuple[int, ...] = (planner.picture_side(),) * 2
     elif task.sliding_window:
-        spacing = options.spacing or _spacing(training, 40e6 if hardware.gpus else 4e6)
-        # On a small budget, more steps are worth more than a wider view.
-        side = 128 if hardware.gpus else 72 if planner.device_seconds > 3600 else 48
-        window = _window(_sizes_in_mm(training, spacing) / spacing, side)
+        # On a small budget, more steps are worth more than a finer or a wider view.
+        ample = planner.device_seconds > 3600
+        most_voxels = 40e6 if hardware.gpus else 1.3e6 if patched and not ample else 4e6
+        spacing = options.spacing or _spacing(training, most_voxels)
+        side = 128 if hardware.gpus or patched else 72 if ample else 48
+        window = _window(_sizes_in_mm(training, spacing) / spacing, side, patched)
     else:
         sizes = _sizes_in_mm(training, (1, 1, 1))
         window = _window(sizes / sizes.max() * max(max(one.extent) for one in training), 64)
@@ -80,11 +84,14 @@ def _spacing(training: Sequence[AuditedCase], most_voxels: float) -> tuple[float
     return tuple(spacing.round(4).clip(1e-4).tolist())
 
 
-def _window(sizes: np.ndarray, cube_side: int) -> tuple[int, ...]:
+def _window(sizes: np.ndarray, cube_side: int, whole: bool = False) -> tuple[int, ...]:
     """Holds most scans whole, or else is trimmed on its longest sides to the size of the cube."""
-    sides = np.maximum(16, 8 * np.ceil(np.quantile(sizes, 0.9, 0) / 8)).astype(int)
+    # A scan that overflows a window as large as itself costs twice as much.
+    step, margin = (16, 1.08) if whole else (8, 1)
+    sizes_to_hold = margin * np.quantile(sizes, 0.9, 0)
+    sides = np.maximum(16, step * np.ceil(sizes_to_hold / step)).astype(int)
     while sides.prod() > cube_side**3:
-        sides[sides.argmax()] -= 8
+        sides[sides.argmax()] -= step
     return tuple(sides.tolist())
 
 

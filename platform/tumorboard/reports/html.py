@@ -26,7 +26,7 @@ from tumorboard.reports.scores_text import (
     unseen_phrase,
 )
 from tumorboard.scans import read_scan
-from tumorboard.tasks.exhibits import Plot, Table
+from tumorboard.tasks.exhibits import ExhibitTable, Plot
 from tumorboard.tasks.intervals import interval
 
 _WORST_PICTURES, _WORST_VOLUMES = 8, 3
@@ -101,7 +101,7 @@ class Report:
                 else given.get(task.name, ()),
                 "methods": self._methods(card),
                 "scores": {score_name(key, by_patient): one for key, one in scores.items()},
-                "tables": [one for one in exhibits if isinstance(one, Table)],
+                "tables": [one for one in exhibits if isinstance(one, ExhibitTable)],
                 "charts": [drawn(one) for one in exhibits if isinstance(one, Plot)],
                 "names": {one.group: one.case.patient or one.case.name for one in card.cases},
             }

@@ -11,7 +11,7 @@ from tumorboard.scans.formats import DICOM, NRRD, format_of
 from tumorboard.scans.geometry import align, as_slice, as_stored
 from tumorboard.scans.read import decode, without_alpha
 from tumorboard.scans.scan import Grid, Scan
-from tumorboard.scans.segments import Mask
+from tumorboard.scans.segments import StoredMask
 
 _MAX_SCALING_ERROR = 0.1
 _MAX_JPEG_TINT = 24
@@ -31,7 +31,7 @@ def read_mask(path: Path, scan: Scan, name: str | None = None) -> np.ndarray:
 
 def open_mask(
     path: Path, scan: Scan, name: str | None = None, trust_voxel_order: bool = False
-) -> Mask:
+) -> StoredMask:
     """A mask on its scan's grid, with its segments if the file describes any."""
     with blamed_on(name or path.name):
         if (file_format := format_of(path)) is DICOM:
@@ -55,7 +55,7 @@ def open_mask(
         return _placed(array[0], decoded.grid, scan.grid, trust_voxel_order)
 
 
-def _placed(values: np.ndarray, grid: Grid, target: Grid, trust_voxel_order: bool) -> Mask:
+def _placed(values: np.ndarray, grid: Grid, target: Grid, trust_voxel_order: bool) -> StoredMask:
     try:
         aligned = align(values[None], grid, target, "its scan")[0]
     except ScanError as error:
@@ -69,8 +69,8 @@ def _placed(values: np.ndarray, grid: Grid, target: Grid, trust_voxel_order: boo
         values = as_stored(values, grid)[0]
         if target.stored:
             values = as_slice(values[None], target.stored)[0][0]
-        return Mask(_integers(values), by_voxel_order=True)
-    return Mask(_integers(aligned))
+        return StoredMask(_integers(values), by_voxel_order=True)
+    return StoredMask(_integers(aligned))
 
 
 def _picture_values(picture: np.ndarray) -> np.ndarray:

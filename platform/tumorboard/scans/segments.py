@@ -28,7 +28,7 @@ Segments = dict[int, tuple[Segment, ...]]
 
 
 @dataclass(frozen=True, eq=False)
-class Mask:
+class StoredMask:
     values: np.ndarray
     segments: Segments | None = None
     by_voxel_order: bool = False
@@ -58,12 +58,12 @@ class Overlay:
         joined = [self._joined(*divmod(pair, 1 << 16)) for pair in distinct.tolist()]
         box[drawn] = np.array(joined, np.uint16)[places]
 
-    def mask(self) -> Mask:
+    def mask(self) -> StoredMask:
         segments = {
             value: tuple(self._segments[number] for number in sorted(self._members[value]))
             for value in np.unique(self._values[self._values != 0]).tolist()
         }
-        return Mask(self._values.reshape(self._grid.shape), segments)
+        return StoredMask(self._values.reshape(self._grid.shape), segments)
 
     def _joined(self, value: int, number: int) -> int:
         members = self._members[value] | {number}

@@ -102,7 +102,11 @@ class Classification(Task):
         return self._named(self._pooled(np.array(slices)))
 
     def count(
-        self, probabilities: np.ndarray, truth: np.ndarray, grid: Grid | None = None
+        self,
+        probabilities: np.ndarray,
+        truth: np.ndarray,
+        grid: Grid | None = None,
+        distances: bool = True,
     ) -> np.ndarray:
         return np.stack([probabilities, truth])
 

@@ -4,10 +4,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tumorboard.tasks.exhibits import Plot, Row, Series, Table
+from tumorboard.tasks.exhibits import ExhibitRow, ExhibitTable, Plot, Series
 
 
-def confusion_table(classes: Sequence[str], probabilities: np.ndarray, truth: np.ndarray) -> Table:
+def confusion_table(
+    classes: Sequence[str], probabilities: np.ndarray, truth: np.ndarray
+) -> ExhibitTable:
     said = np.eye(len(classes))[probabilities.argmax(1)]
     confusion, rows = (truth.T @ said).astype(int), []
     for place, name in enumerate(classes):
@@ -16,9 +18,11 @@ def confusion_table(classes: Sequence[str], probabilities: np.ndarray, truth: np
         wholes = (real, called, (real + called) / 2)
         scores = [float(counts[place] / whole) if whole else None for whole in wholes]
         shades = [0, 0, 0, 0, *(counts / max(real, 1))]
-        rows.append(Row(name, [real, *scores, *counts.tolist()], shades))
+        rows.append(ExhibitRow(name, [real, *scores, *counts.tolist()], shades))
     columns = ["True class", "Cases", "Recall", "Precision", "F1"]
-    return Table("Classes and confusion matrix", columns + [f"called {c}" for c in classes], rows)
+    return ExhibitTable(
+        "Classes and confusion matrix", columns + [f"called {c}" for c in classes], rows
+    )
 
 
 def roc_plot(classes: Sequence[str], probabilities: np.ndarray, truth: np.ndarray) -> Plot:

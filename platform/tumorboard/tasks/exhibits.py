@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 
-class Row(NamedTuple):
+class ExhibitRow(NamedTuple):
     heading: str | int
     """A number stands for that patient, whom only the private report may name."""
     cells: Sequence[float | None]
@@ -16,10 +16,10 @@ class Row(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Table:
+class ExhibitTable:
     title: str
     columns: Sequence[str]
-    rows: Sequence[Row]
+    rows: Sequence[ExhibitRow]
     note: str = ""
 
 
@@ -42,7 +42,7 @@ class Plot:
     diagonal: bool = False
 
 
-Exhibit = Table | Plot
+Exhibit = ExhibitTable | Plot
 
 
 class Mistake(NamedTuple):

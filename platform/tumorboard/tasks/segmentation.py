@@ -11,7 +11,9 @@ from tumorboard.errors import TumorboardError
 from tumorboard.preprocess.preprocessing import Placement
 from tumorboard.scans import Lesions, measure_lesions
 from tumorboard.scans.scan import Grid, Scan
+from tumorboard.tasks.cleaning import Cleaning
 from tumorboard.tasks.exhibits import Exhibit, Mistake
+from tumorboard.tasks.lesion_wise import score_lesions
 from tumorboard.tasks.segmentation_exhibits import mask_exhibits
 from tumorboard.tasks.shapes import hausdorff_95, without_small_parts
 from tumorboard.tasks.task import Findings, Scores, Task
@@ -32,6 +34,7 @@ class Segmentation(Task):
     further_scores = (
         *("dice_per_case", "iou_per_patient", "hd95_per_patient"),
         *("iou_over_half", "iou_over_half_without_empty"),
+        *("lesion_wise_dice", "lesion_wise_hd95"),
     )
     search_losses = ("brier",)
     tolerance = 0.003
@@ -46,6 +49,7 @@ class Segmentation(Task):
     threshold: float = 0.5
     least_share: float = 0.0
     """Parts of a mask that are smaller than this share of its largest part are removed."""
+    cleaning: Cleaning | None = None
 
     @classmethod
     def learnable(cls, audit: "Audit", training: Sequence["Case"]) -> Self | None:
@@ -128,9 +132,14 @@ class Segmentation(Task):
         return {}
 
     def count(
-        self, probabilities: np.ndarray, truth: np.ndarray, grid: Grid | None = None
+        self,
+        probabilities: np.ndarray,
+        truth: np.ndarray,
+        grid: Grid | None = None,
+        distances: bool = True,
     ) -> np.ndarray:
-        """For each region: the voxels in both masks, in the predicted and in the true; and HD95."""
+        """For each region: the voxels in both masks, in the predicted and in the true; HD95; and
+        in a volume, the lesion-wise Dice and HD95."""
         predicted = _regions_of(self._decode(probabilities), [*self.scheme.regions.values()])
         truth = truth if truth.dtype == bool else truth > 0.5
         if len(truth) > len(predicted):
@@ -140,7 +149,8 @@ class Segmentation(Task):
             [
                 [
                     *(np.count_nonzero(voxels) for voxels in (found & real, found, real)),
-                    hausdorff_95(found, real, grid.spacing) if grid else np.nan,
+                    hausdorff_95(found, real, grid.spacing) if grid and distances else np.nan,
+                    *_lesion_wise(found, real, grid, distances),
                 ]
                 for found, real in zip(predicted, truth, strict=True)
             ]
@@ -185,7 +195,25 @@ class Segmentation(Task):
     def summary(self, amounts: np.ndarray) -> str:
         return ", ".join(compress(self.outputs, amounts > 0)) or "nothing marked"
 
-    def decodings(self) -> list[Self]:
+    def cleaned(self, probabilities: np.ndarray) -> np.ndarray:
+        if not self.cleaning:
+            return probabilities
+        return self.cleaning.apply(probabilities, self._label_sets, self.threshold)
+
+    def patient_losses(self, counts: np.ndarray, patients: np.ndarray) -> np.ndarray:
+        """Dice barely notices a stray speck or a small lesion that was removed."""
+        by_lesion = _summed(np.nan_to_num(1 - counts[..., 4]), patients).sum(1)
+        cases = np.unique(patients, return_counts=True)[1]
+        return super().patient_losses(counts, patients) + by_lesion / cases
+
+    def decodings(self, spacing: Sequence[float] | None) -> list[Self]:
+        if spacing:
+            cleanings = [Cleaning.of(self._label_sets, spacing, one) for one in (1, 0.25, 0, 3)]
+            return [
+                self.model_copy(update={"threshold": threshold, "cleaning": cleaning})
+                for cleaning in cleanings
+                for threshold in (0.5, 0.35, 0.65, 0.2)
+            ]
         return [
             self.model_copy(update={"threshold": threshold, "least_share": share})
             for share in (0.0, 0.1)
@@ -196,6 +224,10 @@ class Segmentation(Task):
         measured = {
             name: [_mean(column[np.isfinite(column)].tolist()) for column in values.T]
             for name, values in self.by_patient(counts, patients).items()
+        }
+        lesion_wise = {
+            name: [_mean(column[np.isfinite(column)].tolist()) for column in counts[..., place].T]
+            for name, place in (("dice", 4), ("hd95", 5))
         }
         by_region, counts = measured["Dice"], counts[..., :3]
         found, real = counts[:, :, 1] > 0, counts[:, :, 2] > 0
@@ -215,6 +247,9 @@ class Segmentation(Task):
             "iou_per_patient": _mean(measured["IoU"]),
             "hd95_per_patient": _mean(measured["HD95"]),
             "dice_per_patient_by_region": self._by_region(by_region),
+            "lesion_wise_dice": _mean(lesion_wise["dice"]),
+            "lesion_wise_hd95": _mean(lesion_wise["hd95"]),
+            "lesion_wise_dice_by_region": self._by_region(lesion_wise["dice"]),
             "iou_over_half": above["0.5"],
             "iou_over_half_without_empty": above_with_lesion["0.5"],
             "iou_over": above,
@@ -233,11 +268,15 @@ class Segmentation(Task):
         caption = f"{self.error(count):,.0f} voxels wrong. The true mask is outlined in green."
         return Mistake(caption, outline_truth=True)
 
+    @property
+    def _label_sets(self) -> list[set[int]]:
+        return [set(values) for values in self.scheme.regions.values()]
+
     def _by_region(self, values: Sequence[float | None]) -> dict[str, float | None]:
         return dict(zip(self.outputs, values, strict=True))
 
     def _decode(self, probabilities: np.ndarray) -> np.ndarray:
-        regions = [set(values) for values in self.scheme.regions.values()]
+        regions = self._label_sets
         mask = np.zeros(probabilities.shape[1:], self.scheme.dtype)
         if self.scheme.nested:
             for outer, inner, chance in zip(
@@ -274,6 +313,15 @@ def _regions_of(labels: np.ndarray, regions: Sequence[tuple[int, ...]]) -> np.nd
         for value in values:
             mask |= labels == value
     return masks
+
+
+def _lesion_wise(
+    found: np.ndarray, real: np.ndarray, grid: Grid | None, distances: bool
+) -> tuple[float, float]:
+    if not grid or found.ndim != 3:
+        return np.nan, np.nan
+    scores = score_lesions(found, real, grid.spacing, distances=distances)
+    return scores.dice, np.nan if scores.hd95 is None else scores.hd95
 
 
 def _speck(probabilities: np.ndarray) -> float:

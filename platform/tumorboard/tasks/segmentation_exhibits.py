@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
-from tumorboard.tasks.exhibits import Exhibit, Plot, Row, Series, Table
+from tumorboard.tasks.exhibits import Exhibit, ExhibitRow, ExhibitTable, Plot, Series
 
 
 def mask_exhibits(
@@ -20,11 +20,13 @@ def mask_exhibits(
         yield Plot(f"{name} per {unit}", f"{unit}s, in order", name, series, points=True)
     numbers = np.unique(patients).tolist()
     cells = np.stack([*measures.values()], -1).reshape(len(numbers), -1).tolist()
-    yield Table(
+    yield ExhibitTable(
         f"{unit.capitalize()}s, worst first",
         [unit.capitalize(), *(f"{region} {name}" for region in regions for name in measures)],
         [
-            Row(numbers[place], [None if np.isnan(value) else value for value in cells[place]])
+            ExhibitRow(
+                numbers[place], [None if np.isnan(value) else value for value in cells[place]]
+            )
             for place in np.nan_to_num(measures["Dice"], nan=1).mean(1).argsort(kind="stable")
         ],
         "HD95 is in millimetres, or in pixels where scans give no spacing. It is the mean over a "

@@ -114,9 +114,13 @@ class Task(Record):
 
     @abstractmethod
     def count(
-        self, probabilities: np.ndarray, truth: np.ndarray, grid: Grid | None = None
+        self,
+        probabilities: np.ndarray,
+        truth: np.ndarray,
+        grid: Grid | None = None,
+        distances: bool = True,
     ) -> np.ndarray:
-        """The few numbers from one case that `scores` needs. Distances need the grid."""
+        """The few numbers from one case that `scores` needs. Some need the grid."""
 
     @abstractmethod
     def scores(self, counts: np.ndarray, patients: np.ndarray) -> Scores: ...
@@ -148,9 +152,18 @@ class Task(Record):
     def summary(self, amounts: np.ndarray) -> str:
         """A case's truth in a few words, from its sum in each output."""
 
-    def decodings(self) -> list[Self]:
-        """This task with each way of turning probabilities into an answer, the plainest first."""
+    def decodings(self, spacing: Sequence[float] | None) -> list[Self]:
+        """This task with each way of turning probabilities into an answer, the soundest first."""
         return [self]
+
+    def cleaned(self, probabilities: np.ndarray) -> np.ndarray:
+        """The part of decoding that is done on the members' grid."""
+        return probabilities
+
+    def patient_losses(self, counts: np.ndarray, patients: np.ndarray) -> np.ndarray:
+        """What a decoding is chosen by."""
+        above, below = self.shares(counts, patients)
+        return (below - above).sum(1)
 
     def notes(self) -> list[str]:
         """What a user should know about every answer."""
@@ -160,7 +173,7 @@ class Task(Record):
         self, probabilities: np.ndarray, calibrate: Callable[[np.ndarray], np.ndarray]
     ) -> np.ndarray:
         """Uncalibrated by default, as `decodings` are chosen on the probabilities as they are."""
-        return probabilities
+        return self.cleaned(probabilities)
 
     def contradictions(self, findings: Findings) -> list[str]:
         """Reasons for review, where this task's answer does not fit what the others found."""

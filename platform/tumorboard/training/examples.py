@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from tumorboard.datasets.audit import Audit
-from tumorboard.datasets.cache import Arrays, Entry
+from tumorboard.datasets.cache import Arrays, StoredArray
 from tumorboard.datasets.case import Case
 from tumorboard.ensemble.descriptor import describe
 from tumorboard.ensemble.predictions import as_bytes
@@ -54,7 +54,9 @@ class ExampleMaker:
         return example | {"cropped_away": np.array(cropped_away)}
 
 
-def for_task(example: Mapping[str, Entry], task: Task, auxiliary: Task | None) -> dict[str, Entry]:
+def for_task(
+    example: Mapping[str, StoredArray], task: Task, auxiliary: Task | None
+) -> dict[str, StoredArray]:
     """With that task's arrays under the plain names `target`, `amounts` and `points`."""
     own = {name.removeprefix(f"{task.name}."): entry for name, entry in example.items()}
     return own | {"auxiliary": own[f"{auxiliary.name}.target"]} if auxiliary else own

@@ -52,12 +52,16 @@ class BatchLoader:
     def batches(self, first_step: int, size: int, part: slice) -> Iterator[Batch]:
         """Those of the next steps are read on another thread while this one trains."""
         self._recent = lru_cache(_CASES_KEPT_OPEN)(self._load)
-        return ordered_map(
-            lambda step: self.batch(step, size, part), itertools.count(first_step), 1
+        ahead = ordered_map(
+            lambda step: self._read(step, size, part), itertools.count(first_step), 1
         )
+        return map(self._as_floats, ahead)
 
     def batch(self, step: int, size: int, part: slice = slice(None)) -> Batch:
         """Float tensors on the device. Workers that share a batch each take a `part`."""
+        return self._as_floats(self._read(step, size, part))
+
+    def _read(self, step: int, size: int, part: slice) -> Batch:
         examples = []
         for position in range(step * size, (step + 1) * size)[part]:
             number, place = divmod(position, len(self._edges))
@@ -73,17 +77,24 @@ class BatchLoader:
                 patch = _patch(example["image"].shape[1:], self._window, points, random)
                 example = {name: tensor[patch] for name, tensor in example.items()}
             examples.append(example)
-        return {
-            name: self._on_device(torch.stack([one[name] for one in examples])).float()
-            / (1 if name == "image" else BYTE_SCALE)
-            for name in self._names
-        }
+        return {name: self._stacked([one[name] for one in examples]) for name in self._names}
 
-    def _on_device(self, tensor: torch.Tensor) -> torch.Tensor:
-        if self._device.type != "cuda" or tensor.is_cuda:
-            return tensor.to(self._device)
-        with torch.cuda.device(self._device):  # this may be the prefetching thread
-            return tensor.pin_memory().to(self._device, non_blocking=True)
+    def _stacked(self, tensors: list[torch.Tensor]) -> torch.Tensor:
+        if self._resident:
+            return torch.stack(tensors)
+        # By NumPy: PyTorch would start a second set of threads beside those that train.
+        stacked = torch.from_numpy(np.ascontiguousarray([one.numpy() for one in tensors]))
+        if self._device.type != "cuda":
+            return stacked
+        with torch.cuda.device(self._device):
+            return stacked.pin_memory()
+
+    def _as_floats(self, batch: Batch) -> Batch:
+        return {
+            name: one.to(self._device, non_blocking=True).float()
+            / (1 if name == "image" else BYTE_SCALE)
+            for name, one in batch.items()
+        }
 
     def _load(self, case: int, device: torch.device | None = None) -> Batch:
         arrays = {name: torch.from_numpy(self._cache.get(case, name)) for name in self._names}

@@ -5,13 +5,13 @@ from pathlib import Path
 
 from tumorboard.datasets.case import Case
 from tumorboard.datasets.mask_scheme import MaskScheme
-from tumorboard.datasets.problems import Problem, ProblemKind
+from tumorboard.datasets.problems import DataProblem, ProblemKind
 
 
 @dataclass
 class Collected:
     cases: list[Case] = field(default_factory=list)
-    problems: list[Problem] = field(default_factory=list)
+    problems: list[DataProblem] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     scheme: MaskScheme | None = None
     """What the masks' values mean, where the layout says."""
@@ -19,5 +19,5 @@ class Collected:
     """Files that are no case's scan or mask, yet were used or reported: they are not "skipped"."""
 
     def complain(self, file: str, kind: ProblemKind, cause: str, fix: str, *paths: Path) -> None:
-        self.problems.append(Problem(file, kind, cause, fix))
+        self.problems.append(DataProblem(file, kind, cause, fix))
         self.accounted.update(paths)

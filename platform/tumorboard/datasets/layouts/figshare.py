@@ -4,7 +4,7 @@ from tumorboard.datasets.case import Case
 from tumorboard.datasets.layouts.collected import Collected
 from tumorboard.datasets.layouts.entries import single_file
 from tumorboard.datasets.layouts.folders import part_in
-from tumorboard.datasets.problems import Problem
+from tumorboard.datasets.problems import DataProblem
 from tumorboard.datasets.tree import Tree
 from tumorboard.errors import ScanError
 from tumorboard.scans import read_annotations, suffix_of
@@ -24,7 +24,7 @@ def collect(tree: Tree) -> Collected:
         try:
             about = read_annotations(file, entry.name)
         except ScanError as error:
-            collected.problems.append(Problem.from_error(entry.name, "unreadable", error))
+            collected.problems.append(DataProblem.from_error(entry.name, "unreadable", error))
             continue
         if about.label is None and not about.has_mask:
             cause = "it holds neither cjdata.label nor cjdata.tumorMask"

@@ -14,7 +14,7 @@ from tumorboard.datasets.mask_scheme import MaskScheme
 from tumorboard.datasets.names import class_spellings
 from tumorboard.datasets.outline_files import OutlinedPicture
 from tumorboard.datasets.outline_masks import draw_mask
-from tumorboard.datasets.problems import Problem
+from tumorboard.datasets.problems import DataProblem
 from tumorboard.datasets.tree import Tree, new_folder
 from tumorboard.errors import ScanError, TumorboardError
 from tumorboard.scans import read_scan
@@ -47,7 +47,7 @@ def add_outlined_cases(
         try:
             mask = _mask_of(tree, entry, listed, values)
         except ScanError as error:
-            collected.problems.append(Problem.from_error(entry.name, "bad_mask", error))
+            collected.problems.append(DataProblem.from_error(entry.name, "bad_mask", error))
             continue
         if listed[0].file_size not in (None, file.stat().st_size):
             resaved.append(entry.name)

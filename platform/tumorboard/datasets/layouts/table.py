@@ -10,7 +10,7 @@ from tumorboard.datasets.layouts.locate import FileFinder, looks_like_mask
 from tumorboard.datasets.layouts.rows import chosen_tables, place_of, read_tables, sound_rows
 from tumorboard.datasets.mask_scheme import check_scheme_name
 from tumorboard.datasets.names import as_posix
-from tumorboard.datasets.problems import Problem
+from tumorboard.datasets.problems import DataProblem
 from tumorboard.datasets.table import Row, Table
 from tumorboard.datasets.tree import Tree
 from tumorboard.errors import ScanError, TumorboardError
@@ -101,7 +101,9 @@ class _RowReader:
                 try:
                     sources[channel] = source_of(path, name)
                 except ScanError as error:
-                    self._collected.problems.append(Problem.from_error(name, "unreadable", error))
+                    self._collected.problems.append(
+                        DataProblem.from_error(name, "unreadable", error)
+                    )
         if not sources or len(sources) < len(cells):
             return None
         if "" in sources:

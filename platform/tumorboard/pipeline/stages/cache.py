@@ -9,7 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from tumorboard.datasets.audited import AuditedCase
-from tumorboard.datasets.cache import Cache, Entry, read_shard, write_shard
+from tumorboard.datasets.cache import Cache, StoredArray, read_shard, write_shard
 from tumorboard.errors import TumorboardError
 from tumorboard.folders import EXAMPLES, cache_entry, cache_folder, trim_cache
 from tumorboard.keys import key_of
@@ -93,7 +93,7 @@ def _key(audited: AuditedCase) -> str:
     return key_of(audited.digest, audited.case.label, audited.case.lesion_free)
 
 
-def _kept(run: Run, prefix: str, wanted: set[str]) -> Iterator[tuple[str, dict[str, Entry]]]:
+def _kept(run: Run, prefix: str, wanted: set[str]) -> Iterator[tuple[str, dict[str, StoredArray]]]:
     """The wanted cases that earlier runs left. Their shards are held until this run ends."""
     for folder in sorted((cache_folder() / EXAMPLES).glob(f"{prefix}-*")):
         # A shard that is unfinished, damaged or just evicted counts as none.

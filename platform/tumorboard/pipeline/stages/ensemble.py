@@ -82,16 +82,15 @@ def _fitted(
     cases = zip(samples.descriptors, samples.patients, strict=True)
     weights = [route(routing, knowledge, *case) for case in cases]
     enough = samples.patient_count >= FEWEST_PATIENTS
-    decodings = plan.task.decodings() if enough else [plan.task]
-    task, score = choose_decoding(decodings, predictions, weights)
+    spacing = plan.preprocessing.spacing if plan.task.sliding_window else None
+    decodings = plan.task.decodings(spacing) if enough else [plan.task]
+    task, score = choose_decoding(decodings, predictions, weights, spacing)
     cascade = None
     weighted = [one for one, weight in zip(members, routing.weights, strict=True) if weight]
     if not (routing.selects or any(member.spec.inputs for member in weighted)):
         cascade = CascadeSearch(
             task,
-            plan.preprocessing.window
-            if task.sliding_window and plan.preprocessing.spacing
-            else None,
+            plan.preprocessing.window if spacing else None,
             search.members,
             np.array([member.operations + 1 for member in members]),
             weights,

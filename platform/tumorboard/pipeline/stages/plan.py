@@ -13,8 +13,6 @@ from tumorboard.planning.plan import Plan, make_plan
 
 def plan_run(run: Run, data: AuditedData, plans_in_all: int = 1) -> Plan:
     hardware, limit = run.hardware, run.budget.seconds
-    for member in run.job.members:
-        hardware.check_fit(member.name or member.model, member.workers)
     with run.stage("planning"):
         # Remembered, so that a resumed run comes to the same plan.
         occasion = key_of(data.audit.fingerprint, hardware, limit)

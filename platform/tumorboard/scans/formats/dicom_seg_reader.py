@@ -10,14 +10,14 @@ from tumorboard.scans.formats.dicom_frames import Frame, frames_of
 from tumorboard.scans.formats.dicom_pixels import decode_frames
 from tumorboard.scans.geometry import placement
 from tumorboard.scans.scan import Grid
-from tumorboard.scans.segments import Mask, Overlay, Segment
+from tumorboard.scans.segments import Overlay, Segment, StoredMask
 
 
 def is_segmentation(path: Path) -> bool:
     return read_tags(path, ["Modality"]).get("Modality") == "SEG"
 
 
-def read(path: Path, grid: Grid) -> Mask:
+def read(path: Path, grid: Grid) -> StoredMask:
     dataset = read_file(path)
     pixels = decode_frames(dataset, files_in_series=1, as_mask=True)
     shared = list(dataset.get("SharedFunctionalGroupsSequence") or ())

@@ -8,10 +8,10 @@ import numpy as np
 
 from tumorboard.scans.formats import Decoded, itk
 from tumorboard.scans.scan import Grid
-from tumorboard.scans.segments import Mask, Overlay, Segment
+from tumorboard.scans.segments import Overlay, Segment, StoredMask
 
 
-def read(path: Path, decoded: Decoded, grid: Grid) -> Mask | None:
+def read(path: Path, decoded: Decoded, grid: Grid) -> StoredMask | None:
     """None for an NRRD file that describes no segments."""
     header = itk.open_header(path, "NrrdImageIO")
     fields: dict[int, dict[str, str]] = defaultdict(dict)
