@@ -2,11 +2,12 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy import ndimage
 
 from tumorboard.datasets.mask_scheme import BINARY, BRATS_2021
 from tumorboard.ensemble.decoding import choose_decoding
 from tumorboard.scans.scan import Grid
-from tumorboard.tasks import Segmentation
+from tumorboard.tasks import Findings, Segmentation
 from unit.test_speeding_up import EVEN, predictions_of
 
 SPACING = (2.0, 2.0, 2.5)
@@ -31,18 +32,25 @@ def test_a_second_lesion_of_over_a_millilitre_stays_and_so_does_a_lone_small_one
         assert np.array_equal(LESION.cleaned(found), found)
 
 
-def test_a_trace_of_the_innermost_region_joins_the_one_round_it():
+def test_a_trace_of_the_innermost_region_joins_the_one_round_it_and_is_reviewed():
     found = blocks(3, (0, 12))
     found[2] = blocks(1, (2, 3))[0]
-    mask = BRATS.findings(BRATS.cleaned(found), Grid(found.shape[1:], SPACING))["mask"]
-    assert np.bincount(mask.ravel()).tolist()[1:] == [12**3]
+    grid = Grid(found.shape[1:], SPACING)
+    answer = Findings(**BRATS.findings(BRATS.cleaned(found), grid))
+    assert np.bincount(answer.mask.ravel()).tolist()[1:] == [12**3]
+    assert [why.split(" was")[0] for why in BRATS.contradictions(answer)] == [
+        "A trace of enhancing"
+    ]
+    found[2] = 0
+    assert BRATS.contradictions(Findings(**BRATS.findings(found, grid))) == []
 
 
 @given(seed=st.integers(0, 10**6))
-def test_cleaning_adds_nothing_and_is_done_after_one_pass(seed):
-    found = np.random.default_rng(seed).random((3, 9, 8, 7), np.float32) ** 8
-    once = BRATS.cleaned(found)
-    assert (once <= found).all() and np.array_equal(BRATS.cleaned(once), once)
+def test_cleaning_adds_nothing_and_leaves_no_small_part_of_the_innermost_region(seed):
+    found = np.random.default_rng(seed).random((3, 12, 11, 10), np.float32) ** 8
+    cleaned = BRATS.cleaned(found)
+    sizes = np.bincount(ndimage.label(cleaned[2] > 0.5, np.ones((3, 3, 3)))[0].ravel())[1:]
+    assert (cleaned <= found).all() and (sizes >= 10).all() and not 0 < sizes.sum() < 50
 
 
 @pytest.mark.parametrize("specks_are_real", [False, True])

@@ -4,6 +4,7 @@ PyTorch's fake CUDA tensors cannot go through a backward pass, so the meta devic
 card. Precision and speed need a real one: see benchmarks/gpu.py.
 """
 
+import contextlib
 import copy
 import itertools
 import runpy
@@ -34,6 +35,8 @@ from tumorboard.training.trainer import Trainer, move_to
 BENCHMARK = str(Path(__file__).parents[2] / "benchmarks/gpu.py")
 META = torch.device("meta")
 aten = torch.ops.aten
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*copying from a non-meta parameter")
 
 
 class MixedDevicesError(Exception):
@@ -193,6 +196,8 @@ def test_a_saved_plan_is_compiled_on_a_card_with_over_15_minutes_ahead(
     compiled = []
     monkeypatch.setattr(torch, "compile", lambda network: compiled.append(network) or network)
     monkeypatch.setattr(torch.cuda, "mem_get_info", lambda device: (0, 0))
+    monkeypatch.setattr(torch.cuda, "device", contextlib.nullcontext)
+    monkeypatch.setattr(torch.Tensor, "pin_memory", lambda tensor: tensor)
     # The clock is read before and after each step, which thus takes one second.
     monkeypatch.setattr(loop, "time", SimpleNamespace(monotonic=itertools.count().__next__))
     config = replace(lean.config, steps=steps, patch=(4, 4, 4), held_out=(), augmentation=None)

@@ -44,7 +44,7 @@ def test_thick_slices_are_cut_only_as_they_were_taken():
 
 def test_large_volumes_get_slice_members_on_cores_and_small_ones_get_3d_members():
     def models(side, seconds, at_hand=True):
-        cases = [SimpleNamespace(extent=(side,) * 3)]
+        cases = [SimpleNamespace(extent=(side,) * 3, case=SimpleNamespace(mask="mask"))]
         tasks = [Segmentation(scheme=BINARY)]
         planner = Planner(tasks, cases, 3, Hardware(2), ASSUMED[False], seconds)
         return [

@@ -200,6 +200,16 @@ class Segmentation(Task):
             return probabilities
         return self.cleaning.apply(probabilities, self._label_sets, self.threshold)
 
+    def contradictions(self, findings: Findings) -> list[str]:
+        """A volume of 0 mL must not pass in silence where it is the clean-up that made it so."""
+        if not self.cleaning or findings.region_probabilities is None:
+            return []
+        return [
+            f"A trace of {name} was found, too small or faint to be marked."
+            for name, chances in zip(self.outputs, findings.region_probabilities, strict=True)
+            if not findings.lesions[name]["count"] and chances.max() > 0.9 * self.threshold
+        ]
+
     def patient_losses(self, counts: np.ndarray, patients: np.ndarray) -> np.ndarray:
         """Dice barely notices a stray speck or a small lesion that was removed."""
         by_lesion = _summed(np.nan_to_num(1 - counts[..., 4]), patients).sum(1)
