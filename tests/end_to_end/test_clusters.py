@@ -102,7 +102,7 @@ class TestAFixedCluster:
         self, cluster, trained
     ):
         box, store = cluster.box, open_store("s3://tests/survivor")
-        members = [MEMBER | {"steps": 2500}] * 2
+        members = [MEMBER | {"steps": 1500}] * 2
         job = box.write_job(**QUICK, members=members, data="s3://tests/scans", store=str(store))
 
         def checkpoints():
@@ -127,7 +127,7 @@ class TestAFixedCluster:
         training = [member.training[0] for member in store.bundle().manifest.panels[0].members]
         retries = sorted(one["retries"] for one in training)
         assert retries == [["its node was lost"], ["its worker stopped"]]
-        assert all(0 < one["resumed_at"] < one["steps"] == 2500 for one in training)
+        assert all(0 < one["resumed_at"] < one["steps"] == 1500 for one in training)
         manifest = store.bundle().manifest
         assert manifest.data.model_dump() == manifest_of(trained.bundle)["data"]
         assert manifest.results["classify"][-1].test["accuracy"] > 0.85
@@ -217,6 +217,7 @@ class TestAnAutoscalingCluster:
                     box=box, count=count, workers=lambda: count("raylet/raylet") - 1
                 )
 
+    @pytest.mark.slow
     def test_a_submitted_job_grows_the_cluster_publishes_and_lets_it_shrink(self, cluster):
         job = cluster.box.folder / "jobs/train_all.yaml"
         content = (

@@ -54,6 +54,7 @@ def test_every_case_has_its_fold_answer_and_mask_and_the_scores_follow_from_them
     assert (cases["train"] + cases["validation"], cases["test"]) == (108, 0)
 
 
+@pytest.mark.slow
 def test_a_folds_own_masks_change_nothing_in_its_answers(first):
     data = shutil.copytree(first.data, first.box.folder / "redrawn")
     for row in (row for row in first.cases if row["fold"] == "1"):

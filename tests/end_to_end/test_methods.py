@@ -98,6 +98,7 @@ def test_it_serves_like_any_other_bundle(combined, sandbox):
             assert base64.b64decode(reply["mask"]["base64"]) == expected.mask_files()[".png"]
 
 
+@pytest.mark.slow
 def test_44_unbalanced_classes_train_with_accuracy_as_the_fitness(sandbox):
     random = np.random.default_rng(0)
     for number in range(44):

@@ -83,7 +83,7 @@ def test_a_killed_train_run_had_no_data_actor_and_gives_back_its_cores(local_ray
     running = fit.remote()
     wait_for((tmp_path / "started").exists)
     kinds = {one["ActorClassName"] for one in actors().values()}
-    assert "TrainController" in kinds and "DatasetManager" not in kinds
+    assert "TrainController" in kinds and not kinds & {"DatasetManager", "PlacementGroupCleaner"}
     ray.cancel(running, force=True)
     ray_internals.release({(tmp_path / "id").read_text()})
     assert {group["state"] for group in ray.util.placement_group_table().values()} == {"REMOVED"}

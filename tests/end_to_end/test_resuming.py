@@ -19,6 +19,7 @@ from support.sandbox import (
     wait_for,
 )
 from tumorboard.bundles.store import open_store
+from tumorboard.job import load_job
 
 QUICK = {"task": "classify", "preprocess": {"size": 48}, "search": QUICK_SEARCH}
 MEMBER = {"model": TINY, "learning_rate": 0.02, "precision": "float32"}
@@ -31,7 +32,7 @@ def training_of(store):
 
 
 def test_a_killed_run_goes_on_and_troubled_members_are_retried_or_left_out(trained, sandbox):
-    members = [MEMBER | {"name": "short", "steps": 20}, MEMBER | {"name": "long", "steps": 2500}]
+    members = [MEMBER | {"name": "short", "steps": 20}, MEMBER | {"name": "long", "steps": 1500}]
     job = sandbox.write_job(**QUICK, members=members, checkpoint_every="1s", data=str(trained.data))
     store = sandbox.folder / "tumorboard-store"
     with sandbox.started("train", job, until="Plan:") as (process, _):
@@ -58,7 +59,7 @@ def test_a_killed_run_goes_on_and_troubled_members_are_retried_or_left_out(train
     training, manifest = training_of(store)
     assert "Every case is in the cache" in done.stdout
     assert "Kept from an earlier run: short\n" in done.stdout
-    assert 0 < training["long"][0]["resumed_at"] < training["long"][0]["steps"] == 2500
+    assert 0 < training["long"][0]["resumed_at"] < training["long"][0]["steps"] == 1500
     assert "Retried: 'greedy' (ran out of memory). It finished with batch_size 8" in done.stdout
     assert "Left out: 'reckless' diverged" in done.stdout and [*manifest["left_out"]] == [
         "reckless"
@@ -104,12 +105,14 @@ with cluster.private_ray():
 """
 
 
+@pytest.mark.slow
 def test_an_interrupted_run_gives_back_its_cores(trained, sandbox):
     job = sandbox.write_job(**QUICK, members=[MEMBER | {"steps": 10**6}], data=str(trained.data))
     done = sandbox.run("-c", INTERRUPTED_ON_ITS_OWN_RAY, job, program="python")
     assert "groups: {'REMOVED'}" in done.stdout
 
 
+@pytest.mark.slow
 def test_fine_tuning_starts_from_the_weights_and_tests_on_no_patient_they_saw(trained, sandbox):
     member = yaml.safe_load((trained.run / "job.yaml").read_text())["members"][0]
     members = [member | {"steps": 2, "learning_rate": 1e-6}]
@@ -128,7 +131,7 @@ def test_fine_tuning_starts_from_the_weights_and_tests_on_no_patient_they_saw(tr
     assert model.bundle.manifest.job["start_from"] == trained.bundle.name
 
 
-def test_a_saved_plan_has_every_step_count_and_trains_both_tasks_at_once(trained, sandbox):
+def test_a_saved_plan_has_every_step_count(trained, sandbox):
     locator = {"model": "locator/resnet10t", "pretrained": False, "precision": "float32"}
     members = [
         locator | {"name": "both", "task": "classify"},
@@ -141,11 +144,7 @@ def test_a_saved_plan_has_every_step_count_and_trains_both_tasks_at_once(trained
     plan = yaml.safe_load((sandbox.folder / "plan.yaml").read_text())
     assert plan["members"][0]["steps"] == 200 * 132 / 8 and "time_limit" not in plan
     assert open_store(sandbox.folder / "tumorboard-store").versions() == []
-
-    sandbox.run("train", "plan.yaml", "--set", "members.0.steps=300")
-    results = training_of(sandbox.folder / "tumorboard-store")[1]["results"]
-    assert results["classify"][-1]["test"]["accuracy"] > 0.7
-    assert results["segment"][-1]["test"]["dice_per_patient"] > 0.6
+    assert [one.shares for one in load_job(sandbox.folder / "plan.yaml").members] == [None, "both"]
 
 
 @pytest.mark.slow

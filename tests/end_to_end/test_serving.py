@@ -261,7 +261,8 @@ def test_file_names_reach_no_log_and_uploads_are_not_kept(service):
     scan = service.scans[0].read_bytes()
     assert post(service, "Surname-Secret.png", scan).status_code == 200
     assert post(service, "Surname-Secret.png", scan[:99]).status_code == 422
-    logs = list(Path(service.family()[0].environ()["HOME"]).glob("ray/session_latest/logs/**/*.*"))
+    homes = {Path(one.environ()["HOME"]) for one in service.family() if "raylet" in one.name()}
+    logs = list(homes.pop().glob("ray/session_latest/logs/**/*.*"))
     assert any("replica" in log.name for log in logs)
     assert not [log for log in logs if log.is_file() and b"Surname" in log.read_bytes()]
     assert "Surname" not in service.process.output()

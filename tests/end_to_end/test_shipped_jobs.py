@@ -50,11 +50,12 @@ def papers(tmp_path_factory):
     return box
 
 
-# The same architectures in their smallest sizes, from random weights.
+# Tiny stand-ins for the large classifiers, from random weights.
 SMALLER = {
-    "timm/vit_base_patch16_224": "timm/vit_tiny_patch16_224",
-    "timm/tf_efficientnetv2_m": "timm/tf_efficientnetv2_b0",
-    "timm/inception_resnet_v2": "timm/resnet10t",
+    "timm/vit_base_patch16_224": "timm/test_vit",
+    "timm/mobilenetv2_100": "timm/mobilenetv2_035",
+    "timm/tf_efficientnetv2_m": "timm/test_efficientnet",
+    "timm/inception_resnet_v2": "timm/test_resnet",
 }
 
 

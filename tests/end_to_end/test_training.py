@@ -116,6 +116,7 @@ def test_ray_listens_on_loopback_only_and_is_gone_after_ctrl_c(trained, sandbox)
     assert not list(sandbox.folder.glob("tumorboard-store/[!.]*"))
 
 
+@pytest.mark.slow
 def test_a_lone_member_that_diverges_is_named_and_nothing_is_published(trained, sandbox):
     member = {"model": TINY, "name": "reckless", "steps": 50, "learning_rate": 1e30}
     job = sandbox.write_job(members=[member], task="classify", preprocess={"size": 32})

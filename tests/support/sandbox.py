@@ -40,6 +40,8 @@ class Sandbox:
             "HOME": str(self.home),
             "PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}",
             "PYTHONPATH": str(Path(__file__).parent / "guard"),
+            # Shared, or each new home would have its fonts listed again.
+            "MPLCONFIGDIR": str(folder.parent / "matplotlib"),
             "OUTSIDE_CALLS": str(self._calls),
             "TUMORBOARD_HOME": str(self.home / "tumorboard"),
         }

@@ -29,7 +29,7 @@ _RIVALS = 4
 _COUNTS_FOR_A_HELD_OUT_CASE = 6
 _WINDOWS_TO_EXPORT = 5
 _CASES_IN_THE_REPORT = 3
-_SECONDS_FOR_A_HEAD, _SECONDS_TO_SEARCH, _SECONDS_TO_PUBLISH = 2, 7, 8
+_SECONDS_FOR_A_HEAD, _SECONDS_TO_SEARCH, _SECONDS_TO_PUBLISH = 2, 8, 9
 _SHARE_OF_A_GPU_USED = 0.3
 
 
@@ -83,7 +83,7 @@ def _costs(
         choosing = seconds_to_choose(window, weights * folds, run.budget.for_a_backend)
         # The last candidate of a tuned member stands in for whichever will win.
         exporting[member.name] = (
-            copies * (0.4 + weights / 3e7) + _WINDOWS_TO_EXPORT * window + choosing
+            copies * (1 + weights / 3e7) + _WINDOWS_TO_EXPORT * window + choosing
         )
         on_a_gpu = copies * member.built.operations / plan.speed.exact / 1e9 / _SHARE_OF_A_GPU_USED
         on_a_core = window * min(2, torch.get_num_threads())

@@ -52,11 +52,15 @@ def trainer_without_torch() -> Any:
 
 
 def adapted(trainer: Any, on_start: Callable[[str], None]) -> Any:
-    """The trainer without its Ray Data actor, which takes seconds to start and would have no use.
+    """The trainer without two actors that take seconds to start: one for Ray Data, which has no
+    use here, and one that does what `release` does, but only where Ray's dashboard is up.
 
     `on_start` gets the id of its controller, for `release`, before that reserves anything.
     """
     from ray.train.v2._internal.callbacks.datasets import DatasetsCallback
+    from ray.train.v2._internal.callbacks.placement_group_callback import (
+        PlacementGroupCleanerCallback,
+    )
     from ray.train.v2._internal.execution.callback import WorkerGroupCallback
 
     class Adapter(WorkerGroupCallback):
@@ -66,13 +70,14 @@ def adapted(trainer: Any, on_start: Callable[[str], None]) -> Any:
         def before_init_train_context(self, workers: list[Any]) -> dict[str, list[Any]]:
             return {"dataset_shard_provider": [None] * len(workers)}
 
-    kept = [one for one in trainer._create_default_callbacks() if type(one) is not DatasetsCallback]
+    unused = (DatasetsCallback, PlacementGroupCleanerCallback)
+    kept = [one for one in trainer._create_default_callbacks() if type(one) not in unused]
     trainer._create_default_callbacks = lambda: [*kept, Adapter()]
     return trainer
 
 
 def release(actors: set[str]) -> None:
-    """Frees what killed controllers had reserved, which Ray does only where its dashboard is up."""
+    """Frees what killed controllers had reserved."""
     from ray._private.state import state
     from ray.core.generated import gcs_pb2
 

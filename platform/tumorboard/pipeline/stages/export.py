@@ -45,7 +45,12 @@ def export_bundle(run: Run, ensembles: Ensembles) -> Draft:
     )
     with run.stage("exporting"):
         deadline = run.budget.deadline(trained.reserve.after_export)
-        panels = tuple(_panel(run, ensemble, folder, deadline) for ensemble in ensembles.by_task)
+        # All are exported before any is sped up, which is skipped where time runs short.
+        gaps = {
+            name: export_member(name, one.built.network, one.examples, folder / member_folder(name))
+            for name, one in members.items()
+        }
+        panels = tuple(_panel(run, one, gaps, folder, deadline) for one in ensembles.by_task)
         contents.save_signatures(folder, plan.split, run.base.signatures if run.base else ())
         manifest = Manifest(
             version=run.version,
@@ -68,7 +73,9 @@ def _results(ensemble: Ensemble) -> tuple[MethodResult, ...]:
     )
 
 
-def _panel(run: Run, ensemble: Ensemble, folder: Path, deadline: float) -> Panel:
+def _panel(
+    run: Run, ensemble: Ensemble, gaps: Mapping[str, float], folder: Path, deadline: float
+) -> Panel:
     trained, routing = ensemble.trained, [*ensemble.methods.values()][-1].routing
     shown = trained.cache.subset(trained.plan.held_out) if run.job.show_cases else None
     contents.save_knowledge(
@@ -85,7 +92,6 @@ def _panel(run: Run, ensemble: Ensemble, folder: Path, deadline: float) -> Panel
     records = []
     for member, contribution in zip_longest(trained.members, ensemble.contributions):
         place, network = folder / member_folder(member.name), member.built.network
-        gap = export_member(member.name, network, member.examples, place)
         backends: tuple[str, ...] = (REFERENCE,)
         if member.name in {one.name for one in served} - exact:
             backends = choose_backends(
@@ -93,7 +99,7 @@ def _panel(run: Run, ensemble: Ensemble, folder: Path, deadline: float) -> Panel
                 member.config,
                 TorchRuntime(member.out_of_fold_network),
                 sum(weight.numel() for weight in network.parameters()),
-                min(run.budget.for_a_backend, deadline - time.monotonic()),
+                min(run.budget.for_a_backend, (deadline - time.monotonic()) / 2),
             )
         records.append(
             MemberRecord(
@@ -103,7 +109,7 @@ def _panel(run: Run, ensemble: Ensemble, folder: Path, deadline: float) -> Panel
                 pretrained_weights=member.built.weights,
                 licence=member.built.licence,
                 training=tuple(map(asdict, member.outcomes)),
-                export_gap=gap,
+                export_gap=gaps[member.name],
                 operations=member.operations,
                 backends=backends,
                 contribution=contribution,
