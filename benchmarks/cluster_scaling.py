@@ -27,6 +27,7 @@ import psutil
 from tumorboard.tasks.shapes import occupied_box
 
 MEMBER = {"model": "lean/unet", "options": {"widths": [8, 16, 16, 16]}, "steps": 20}
+CORES = sorted(os.sched_getaffinity(0))
 
 
 def write_case(study, number, out):
@@ -62,12 +63,13 @@ def make_cases(studies, count, out):
 def run(data, workers, folder):
     from ray.cluster_utils import Cluster
 
-    small, cores = {"object_store_memory": 2**30}, sorted(os.sched_getaffinity(0))
+    small, cores = {"object_store_memory": 2**30}, CORES[:workers]
+    # The head shares the workers' cores, so that a lone worker gets no help from an idle one.
+    os.sched_setaffinity(0, cores)
     cluster = Cluster(True, head_node_args={"num_cpus": 0, "include_dashboard": False} | small)
     try:
         for number in range(workers):
             os.environ["TUMORBOARD_HOME"] = str(folder / f"node-{number}")
-            # A worker's libraries must not borrow the idle core.
             os.sched_setaffinity(0, [cores[number]])
             cluster.add_node(num_cpus=1, **small)
         os.sched_setaffinity(0, cores)
