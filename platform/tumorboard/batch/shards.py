@@ -1,7 +1,6 @@
 """Dividing the inputs into shards, each of which is answered on its own."""
 
 import hashlib
-import os
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
@@ -31,6 +30,7 @@ from tumorboard.scans.formats import DICOM
 from tumorboard.scans.formats.detached import DATA_SUFFIXES, HEADER_SUFFIXES
 from tumorboard.scans.limits import MAX_DECODED_BYTES
 from tumorboard.storage import Storage, is_s3, open_storage
+from tumorboard.storage.folder import path_under
 from tumorboard.storage.mirror import scans_under
 from tumorboard.workers import Locate, ordered_map, usable_cores
 
@@ -65,16 +65,13 @@ class LocalShard:
     ) -> tuple[Found, Locate]:
         """`copy` fetches from the driver what this node lacks, or has with other content."""
 
-        def in_scratch(file: Path) -> Path:
-            return scratch / os.path.normpath(file).lstrip("/")
-
         def locate(file: Path) -> Path:
             together = (file, *self.companions[file])
             if not copy or all(_checksum(one) == self.checksums[one] for one in together):
                 return file
             for one in together:
-                copy(one, in_scratch(one))
-            return in_scratch(file)
+                copy(one, path_under(scratch, one))
+            return path_under(scratch, file)
 
         return Found(list(self.sources), problems=list(self.problems)), locate
 

@@ -3,7 +3,6 @@
 Scans and predictions never pass through the store, which other people may be able to read.
 """
 
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -15,7 +14,7 @@ import ray
 from tumorboard.folders import cache_entry, cache_folder, exclusively, scratch_folder, trim_cache
 from tumorboard.pipeline.cluster import beside_the_driver, is_private
 from tumorboard.scans.companions import companions
-from tumorboard.storage.folder import listing_of, replacing
+from tumorboard.storage.folder import listing_of, path_under, replacing
 
 _CHUNK_BYTES = 32 * 2**20
 
@@ -66,9 +65,9 @@ class Transfer:
         if not tag or (shared and listing_of(file).tag == tag):
             return file
         for one in files:
-            if not (target := _under(scratch, one)).exists():
+            if not (target := path_under(scratch, one)).exists():
                 self.download(one, target)
-        return _under(scratch, file)
+        return path_under(scratch, file)
 
     @contextmanager
     def mirrored(self, folder: Path, kind: str, key: str = "") -> Iterator[Path]:
@@ -100,10 +99,6 @@ class Transfer:
     @property
     def _is_local(self) -> bool:
         return self.server is None or ray.get_runtime_context().get_node_id() == self.driver_node
-
-
-def _under(scratch: Path, file: Path) -> Path:
-    return scratch / os.path.normpath(file).lstrip("/")
 
 
 @contextmanager

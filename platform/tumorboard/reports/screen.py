@@ -32,11 +32,6 @@ class Screen:
             bar = progress.add_task(name, total=None, note="")
             yield lambda done, total: progress.update(bar, completed=done, total=total)
 
-    @contextmanager
-    def waiting(self, name: str) -> Iterator[None]:
-        with self.counter(name):
-            yield
-
     def track(self, items: Iterable[Item], name: str, total: int | None = None) -> Iterator[Item]:
         with self.counter(name) as count:
             for done, item in enumerate(items, 1):

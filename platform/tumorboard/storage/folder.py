@@ -76,6 +76,11 @@ def _not_deleted(file: str | Path, error: BaseException) -> StorageError:
     return StorageError(f"{file}: cannot be deleted ({cause}). Check its permissions.")
 
 
+def path_under(folder: Path, file: Path) -> Path:
+    """Where a copy of an absolute path goes, so that neighbouring files stay neighbours."""
+    return folder / os.path.normpath(file).lstrip("/")
+
+
 def listing_of(file: Path) -> Listed:
     facts = file.stat()
     return Listed(facts.st_size, facts.st_mtime, f"{facts.st_size}-{facts.st_mtime_ns}")
