@@ -1,0 +1,16 @@
+"""One module for each command, with `add_arguments` and `run`. Its docstring is its help.
+
+Heavy imports are inside `run`, so that `--help` answers at once.
+"""
+
+COMMANDS = (
+    "demo",
+    "audit",
+    "train",
+    "predict",
+    "evaluate",
+    "serve",
+    "models",
+    "doctor",
+    "cache",
+)

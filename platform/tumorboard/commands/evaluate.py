@@ -1,0 +1,36 @@
+"""Score a model on labelled data, keeping apart the patients that it has seen."""
+
+import json
+from argparse import ArgumentParser, Namespace
+
+from tumorboard import api
+from tumorboard.commands.arguments import DATA_HELP, MODEL_HELP, add_json, add_settings, settings
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("model", metavar="MODEL", help=MODEL_HELP)
+    parser.add_argument("data", metavar="DATA", help=DATA_HELP)
+    parser.add_argument("--against", metavar="MODEL", help="another version to compare with")
+    parser.add_argument("--report", metavar="FILE.html", help="(in your private folder of runs)")
+    add_json(parser)
+    add_settings(parser)
+
+
+def run(arguments: Namespace) -> None:
+    from tumorboard.bundles.store import new_version
+    from tumorboard.folders import run_folder
+    from tumorboard.reports.scores_text import print_evaluation
+    from tumorboard.reports.screen import Screen
+
+    evaluation = api.evaluate(
+        arguments.model,
+        arguments.data,
+        against=arguments.against,
+        report=arguments.report or run_folder("evaluations") / f"{new_version()}.html",
+        quiet=False,
+        **settings(arguments),
+    )
+    if arguments.json:
+        print(json.dumps(evaluation.model_dump(), indent=1))
+    else:
+        print_evaluation(Screen(), evaluation)
