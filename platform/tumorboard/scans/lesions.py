@@ -26,6 +26,7 @@ def measure_lesions(mask: np.ndarray, grid: Grid) -> Lesions:
     from scipy import ndimage
 
     mask = np.asarray(mask, bool)
+    mask = mask[bounding_box(mask)]
     spacing = np.array(grid.spacing or (1.0,) * mask.ndim)
     components, count = ndimage.label(mask, np.ones((3,) * mask.ndim))
     boxes = ndimage.find_objects(components)
@@ -48,6 +49,13 @@ def measure_lesions(mask: np.ndarray, grid: Grid) -> Lesions:
         area_mm2=size if mask.ndim == 2 else None,
         longest_diameter_mm=longest,
     )
+
+
+def bounding_box(mask: np.ndarray) -> tuple[slice, ...]:
+    """That of an empty mask is its first voxel."""
+    axes = set(range(mask.ndim))
+    used = (np.flatnonzero(mask.any(tuple(axes - {axis}))) for axis in range(mask.ndim))
+    return tuple(slice(one[0], one[-1] + 1) if len(one) else slice(1) for one in used)
 
 
 def _diameter(lesion: np.ndarray, spacing: np.ndarray) -> float:
