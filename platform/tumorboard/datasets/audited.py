@@ -36,6 +36,8 @@ class AuditedCase:
     """Changes whenever the scan, its mask or the meaning of the mask's values does."""
     marked: bool | None = None
     """Whether its mask marks anything. None without a mask."""
+    has_skull: bool | None = None
+    """None for what is not an MR volume of a head or a brain."""
 
     def with_label(self, label: str) -> Self:
         return replace(self, case=replace(self.case, label=label))

@@ -22,6 +22,10 @@ class Origin:
     measured: dict[str, dict[str, np.ndarray]]
     """Features for heads."""
     sequence_faults: tuple[str, ...]
+    doubts: tuple[str, ...] = ()
+    """Reasons for review that come from aligning the study and extracting its brain."""
+    reference: str | None = None
+    """The sequence on whose grid the answer lies, where the study has several."""
 
 
 @dataclass(frozen=True)
