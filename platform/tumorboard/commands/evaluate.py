@@ -5,6 +5,7 @@ from argparse import ArgumentParser, Namespace
 
 from tumorboard import api
 from tumorboard.commands.arguments import DATA_HELP, MODEL_HELP, add_json, add_settings, settings
+from tumorboard.commands.clinical_arguments import add_clinical
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -14,6 +15,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--report", metavar="FILE.html", help="(in your private folder of runs)")
     add_json(parser)
     add_settings(parser)
+    add_clinical(parser)
 
 
 def run(arguments: Namespace) -> None:

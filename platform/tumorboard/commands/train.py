@@ -4,6 +4,7 @@ from argparse import ArgumentParser, Namespace
 
 from tumorboard import api
 from tumorboard.commands.arguments import DATA_HELP, add_settings, settings
+from tumorboard.commands.clinical_arguments import add_clinical
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -15,6 +16,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--cross-validate", type=int, metavar="K", help="test on K folds in turn")
     parser.add_argument("--save-plan", metavar="JOB.yaml", help="write the plan, and do not train")
     add_settings(parser)
+    add_clinical(parser)
 
 
 def run(arguments: Namespace) -> None:

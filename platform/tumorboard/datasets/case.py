@@ -1,5 +1,6 @@
 """One labelled scan of a data set."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal, Self
@@ -26,6 +27,10 @@ class Case:
     mask_reading: MaskReading = field(default_factory=MaskReading)
     lesion_free: bool = False
     """It has no mask, and its class says that an empty one would be right."""
+    patient_label: bool = False
+    """The label is the patient's, as a genotype is, and no one scan need show it."""
+    columns: Mapping[str, str] = field(default_factory=dict, compare=False, repr=False)
+    """Its row of the data's table, by heading."""
 
     def reading(self, **changes: Any) -> Self:
         """With these changes to how its mask is read."""

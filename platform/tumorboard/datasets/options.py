@@ -14,6 +14,12 @@ class DataOptions(Record):
     """Read the data as this layout instead of recognising one."""
     patient_pattern: str | None = None
     """A regular expression on a case's relative path; group `patient`, or the first, is its id."""
+    clinical_file: Path | None = None
+    """A table with a row for each patient. By default, the one in the data with these columns."""
+    label_column: Annotated[str, Field(min_length=1)] | None = None
+    """The heading of the table's column that holds the class."""
+    patient_column: Annotated[str, Field(min_length=1)] | None = None
+    """The heading of the column of ids, where it is not recognised."""
     label_scheme: str | None = None
     """What the masks' values mean, by name."""
     undrawn_slices: Annotated[Literal["ignore", "background"] | None, ANY_CASE] = None

@@ -35,6 +35,8 @@ class Evaluation(Record):
     patients: int
     scores: dict[str, Scores]
     """By task, on the `cases` of `patients` that the bundle has not seen."""
+    headlines: dict[str, str]
+    """By task, the name of the headline score."""
     intervals: dict[str, Interval]
     """By task, for the headline score."""
     baselines: dict[str, Baseline]
@@ -65,6 +67,7 @@ class Examination:
             cases=len(cases),
             patients=len(set(cases.values())),
             scores={card.task.name: card.scores() for card in self.unseen},
+            headlines={card.task.name: card.task.headline for card in self.unseen},
             intervals={card.task.name: interval(card.shares()) for card in self.unseen},
             baselines={
                 card.task.name: baseline

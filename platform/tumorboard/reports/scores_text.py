@@ -8,7 +8,6 @@ from rich.table import Table
 from tumorboard.errors import TumorboardError
 from tumorboard.reports.facts import score_warnings
 from tumorboard.reports.screen import Screen
-from tumorboard.tasks import TASKS
 from tumorboard.tasks.intervals import Interval
 
 if TYPE_CHECKING:
@@ -79,7 +78,7 @@ def print_evaluation(screen: Screen, evaluation: "Evaluation") -> None:
             for name, value in scores.items():
                 screen.say(f"  {score_name(name, by_patient)}: {number(value)}")
             if title is unseen:
-                headline, span = TASKS[task].headline, evaluation.intervals[task]
+                headline, span = evaluation.headlines[task], evaluation.intervals[task]
                 name = score_name(headline, by_patient)
                 screen.say(f"  For {name}: {interval_phrase(span, by_patient)}")
                 for line in score_warnings(

@@ -26,7 +26,6 @@ _BINS = 10
 
 class Classification(Task):
     dense = False
-    headline = "accuracy"
     further_scores = (
         *("balanced_accuracy", "top_3_accuracy", "accuracy_pooled_by_patient", "kappa"),
         *("macro_f1", "sensitivity", "specificity", "calibration_error"),
@@ -42,6 +41,8 @@ class Classification(Task):
     classes: tuple[str, ...]
     marked_shares: dict[str, float] = Field(default_factory=dict)
     """For each class that had masks in training, the share of them that marked anything."""
+    by_patient: bool = False
+    """The class is the patient's, so the headline score is of one pooled answer for each."""
 
     @classmethod
     def learnable(cls, audit: "Audit", training: Sequence["Case"]) -> Self | None:
@@ -51,7 +52,17 @@ class Classification(Task):
             if case.label is not None and (mark := marked.get(case.name)) is not None:
                 marks[case.label].append(mark)
         shares = {name: sum(marks[name]) / len(marks[name]) for name in sorted(marks)}
-        return cls(classes=tuple(classes), marked_shares=shares) if len(classes) > 1 else None
+        task = cls(classes=tuple(classes), marked_shares=shares).for_labels_of(training)
+        return task if len(classes) > 1 else None
+
+    def for_labels_of(self, cases: Sequence["Case"]) -> Self:
+        """Scored by patient, if that is whom these cases' labels belong to."""
+        of_patients = all(case.patient_label for case in cases if case.label is not None)
+        return self.model_copy(update={"by_patient": self.by_patient or of_patients})
+
+    @property
+    def headline(self) -> str:  # type: ignore[override]
+        return "accuracy_pooled_by_patient" if self.by_patient else "accuracy"
 
     @property
     def outputs(self) -> tuple[str, ...]:
@@ -111,9 +122,21 @@ class Classification(Task):
         return np.stack([probabilities, truth])
 
     def shares(self, counts: np.ndarray, patients: np.ndarray) -> np.ndarray:
+        if self.by_patient:
+            counts, patients = self.pooled_counts(counts, patients)
         numbers = np.unique(patients, return_inverse=True)[1]
         right = counts[np.arange(len(counts)), 1, counts[:, 0].argmax(1)]
         return np.stack([np.bincount(numbers, right), np.bincount(numbers)])[..., None]
+
+    def pooled_counts(
+        self, counts: np.ndarray, patients: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The counts and patients of one pooled answer for each patient and true class."""
+        studies: dict[tuple[int, bytes], list[int]] = {}
+        for case, patient in enumerate(patients):
+            studies.setdefault((patient, counts[case, 1].tobytes()), []).append(case)
+        pooled = [(self._pooled(counts[own, 0]), counts[own[0], 1]) for own in studies.values()]
+        return np.array(pooled), np.array([patient for patient, _ in studies])
 
     def error(self, count: np.ndarray) -> float:
         probabilities, truth = count
@@ -190,18 +213,14 @@ class Classification(Task):
         by_chance = said.mean(0) @ truth.mean(0)
         top_3 = np.take_along_axis(truth, np.argsort(-probabilities, 1, "stable")[:, :3], 1)
         sick, flagged = ~truth[:, self._healthy].any(1), ~said[:, self._healthy].any(1)
-        studies: dict[tuple[int, bytes], list[int]] = {}
-        for case, patient in enumerate(patients):
-            studies.setdefault((patient, truth[case].tobytes()), []).append(case)
-        pooled = [
-            truth[cases[0], self._pooled(probabilities[cases]).argmax()]
-            for cases in studies.values()
-        ]
+        pooled, _ = self.pooled_counts(counts, patients)
         return {
             "accuracy": float(right.mean()),
             "balanced_accuracy": _mean(recall),
             "top_3_accuracy": _mean(top_3.max(1)),
-            "accuracy_pooled_by_patient": _mean(np.array(pooled)),
+            "accuracy_pooled_by_patient": _mean(
+                pooled[np.arange(len(pooled)), 1, pooled[:, 0].argmax(1)]
+            ),
             "kappa": float((right.mean() - by_chance) / (1 - by_chance)) if by_chance < 1 else None,
             "macro_f1": _mean(2 * hits[involved] / (said.sum(0) + truth.sum(0))[involved]),
             "sensitivity": _mean(flagged[sick]) if self._healthy.any() else None,
@@ -222,6 +241,8 @@ class Classification(Task):
         }
 
     def _pooled(self, slices: np.ndarray) -> np.ndarray:
+        if self.by_patient:  # every slice was taught the patient's class
+            return slices.mean(0)
         # Most slices of a sick patient look healthy, and must not outvote those with a finding.
         with_finding = ~self._healthy[slices.argmax(1)]
         return (slices[with_finding] if with_finding.any() else slices).mean(0)

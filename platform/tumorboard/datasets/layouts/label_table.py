@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Collection
+from dataclasses import replace
 
 from tumorboard.datasets.case import Case
 from tumorboard.datasets.layouts.collected import Collected
@@ -47,9 +48,9 @@ def collect(tree: Tree) -> Collected:
             row, part = rows_of[key][0]
             patient = row["patient"] or entry.patient or row["case"] or None
             part = part or part_in(entry.folders)
-            collected.cases.append(
-                Case(entry.name, entry.source, None, row["label"], patient, part)
-            )
+            case = Case(entry.name, entry.source, None, row["label"], patient, part)
+            of_patient = not any(row[column] for column in _KEYS[:-1])
+            collected.cases.append(replace(case, patient_label=of_patient, columns=row.by_heading))
 
     for key, (table, row, _) in zip(keys, rows, strict=True):
         if key in rows_of and key not in scans_of:

@@ -2,13 +2,13 @@
 
 import re
 import unicodedata
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 
 from tumorboard.datasets.case import SplitPart
 from tumorboard.datasets.layouts.collected import Collected
 from tumorboard.datasets.names import part_named
-from tumorboard.datasets.table import Row, Table, read_table
+from tumorboard.datasets.table import Row, Table, is_workbook, read_table
 from tumorboard.datasets.tree import Tree
 from tumorboard.errors import TumorboardError
 
@@ -17,13 +17,19 @@ _ROUNDED_NUMBER = re.compile(r"\d([.,]\d+)?e\+\d+", re.IGNORECASE)
 
 
 def read_tables(
-    tree: Tree, is_header: Callable[[Collection[str]], bool], needs: str
+    tree: Tree,
+    is_header: Callable[[Collection[str]], bool],
+    needs: str,
+    headings: Mapping[str, str] | None = None,
 ) -> tuple[list[Table], list[TumorboardError]]:
     """The tree's tables that have the header, and why each of the others cannot be used."""
-    tables, errors = [], []
-    for path in tree.tables:
+    tables: list[Table] = []
+    errors = []
+    for path in sorted(tree.tables, key=is_workbook):
+        if is_workbook(path) and tables and not is_workbook(tables[0].path):
+            break  # The CSV was most likely saved from it.
         try:
-            tables.append(read_table(path, is_header, needs))
+            tables.append(read_table(path, is_header, needs, headings))
         except TumorboardError as error:
             errors.append(error)
     return tables, errors

@@ -39,11 +39,15 @@ def recognise(tree: Tree) -> bool:
 
 
 def collect(tree: Tree) -> Collected:
+    return collect_from(tree, chosen_tables(tree, is_header, NEEDS))
+
+
+def collect_from(tree: Tree, tables: list[Table]) -> Collected:
     collected = Collected()
     reader = _RowReader(tree, collected)
-    for table, row, part in sound_rows(tree, chosen_tables(tree, is_header, NEEDS), collected):
+    for table, row, part in sound_rows(tree, tables, collected):
         if case := reader.case_of(table, row):
-            collected.cases.append(replace(case, part=part))
+            collected.cases.append(replace(case, part=part, columns=row.by_heading))
     has_masks = any(case.mask for case in collected.cases)
     if tree.table is None and not has_masks and any(looks_like_mask(tree, f) for f in tree.scans):
         collected.notes.append(
@@ -64,7 +68,7 @@ class _RowReader:
         mask = self._file(table, row, mask_cell, is_mask=True) if mask_cell else None
         if source is None or (mask_cell and mask is None):
             return None
-        if not label and mask is None:
+        if not label and mask is None and is_header(table.columns):
             self._collected.complain(
                 source.name,
                 "missing_mask" if "mask" in table.columns else "missing_label",
