@@ -72,11 +72,22 @@ def _run(
 
 
 def load(model: str | Path, *, exact: bool = False) -> "Predictor":
-    """Open a store's current version, or one version. `exact` runs every member in float32."""
+    """Open a store, a version or an exported file. `exact` runs every member in float32."""
     from tumorboard.bundles.store import open_bundle
     from tumorboard.inference.predictor import Predictor
 
     return Predictor(open_bundle(model), exact)
+
+
+def export_model(model: str | Path, file: str | Path) -> str:
+    """Save a model as one new file, which `load` and every command take. Returns its version."""
+    from tumorboard.bundles.model_file import write_model_file
+    from tumorboard.bundles.store import open_bundle
+    from tumorboard.storage import open_storage
+
+    bundle = open_bundle(model)
+    write_model_file(bundle, open_storage(file))
+    return bundle.manifest.version
 
 
 def audit(data: str | Path, *, quiet: bool = True, **settings: Any) -> "Audit":

@@ -11,14 +11,14 @@ from tumorboard.errors import TumorboardError
 from tumorboard.storage import Folder, Storage
 
 
-def _checksum(path: Path) -> str:
+def checksum(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def checksums(folder: Path) -> dict[str, str]:
     files = sorted(path for path in folder.rglob("*") if path.is_file())
-    return {path.relative_to(folder).as_posix(): _checksum(path) for path in files}
+    return {path.relative_to(folder).as_posix(): checksum(path) for path in files}
 
 
 def _damaged(where: object, name: str, cause: str) -> TumorboardError:
@@ -33,24 +33,25 @@ def seal_of(content: dict[str, Any]) -> str:
     return hashlib.sha256(json.dumps(rest, separators=(",", ":")).encode()).hexdigest()
 
 
-def parse_manifest(text: bytes | None, storage: Storage) -> Manifest:
+def parse_manifest(text: bytes | None, storage: Storage, shown_as: str | None = None) -> Manifest:
     """`storage` holds the bundle whose manifest `text` is."""
+    where = shown_as or storage
     if text is None:
-        raise _damaged(storage, MANIFEST_FILE, "is missing")
+        raise _damaged(where, MANIFEST_FILE, "is missing")
     try:
         content = json.loads(text)
         if content["format"] > FORMAT:
             raise TumorboardError(
-                f"{storage}: the bundle has format {content['format']}, and this Tumorboard "
+                f"{where}: the bundle has format {content['format']}, and this Tumorboard "
                 f"reads up to {FORMAT}. Upgrade Tumorboard."
             )
         if evidence := _evidence_of_an_edit(content, storage):
-            raise _damaged(storage, MANIFEST_FILE, f"was changed after training ({evidence})")
+            raise _damaged(where, MANIFEST_FILE, f"was changed after training ({evidence})")
         if content["format"] == 1:
             migrate(content)
         return Manifest.model_validate(content)
-    except (ValueError, LookupError, TypeError, AttributeError) as error:
-        raise _damaged(storage, MANIFEST_FILE, "cannot be read") from error
+    except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
+        raise _damaged(where, MANIFEST_FILE, "cannot be read") from error
 
 
 def _evidence_of_an_edit(content: dict[str, Any], storage: Storage) -> str | None:
@@ -79,7 +80,7 @@ class Bundle:
         self.folder = folder.absolute()
         self.location = shown_as or str(self.folder)
         storage = Folder(self.folder)
-        self.manifest = draft or parse_manifest(storage.read(MANIFEST_FILE), storage)
+        self.manifest = draft or parse_manifest(storage.read(MANIFEST_FILE), storage, shown_as)
 
     def file(self, name: str) -> Path:
         if fault := self._fault(name):
@@ -97,6 +98,6 @@ class Bundle:
         path = self.folder / name
         if not path.resolve().is_relative_to(self.folder.resolve()) or not path.is_file():
             return "is missing"
-        if _checksum(path) != self.manifest.checksums.get(name):
+        if checksum(path) != self.manifest.checksums.get(name):
             return "does not match its checksum"
         return None

@@ -7,12 +7,13 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 
-from tumorboard.bundles.bundle import Bundle, check_listing, parse_manifest
+from tumorboard.bundles.bundle import Bundle, check_listing, checksum, parse_manifest
 from tumorboard.bundles.manifest import MANIFEST_FILE, Manifest
+from tumorboard.bundles.model_file import unpack_model_file
 from tumorboard.errors import StorageError, TumorboardError, did_you_mean
-from tumorboard.folders import cache_entry, exclusively, trim_cache
+from tumorboard.folders import cache_entry, exclusively, scratch_folder, trim_cache
 from tumorboard.keys import key_of
-from tumorboard.storage import Folder, Storage, open_storage
+from tumorboard.storage import Folder, Listed, Storage, open_storage
 from tumorboard.storage.mirror import is_safe_name
 
 _POINTER = "current"
@@ -91,7 +92,8 @@ class Store:
 def fetch_bundle(storage: Storage) -> Bundle | None:
     """The bundle here, if there is one. From S3 it is copied once to this node's cache."""
     if (content := storage.read(MANIFEST_FILE)) is None:
-        return None
+        listed = _as_file(storage)
+        return listed and _fetch_model_file(storage, listed)
     if isinstance(storage, Folder):
         return Bundle(storage.path)
     manifest = parse_manifest(content, storage)
@@ -108,11 +110,42 @@ def fetch_bundle(storage: Storage) -> Bundle | None:
     return bundle
 
 
+def _as_file(storage: Storage) -> Listed | None:
+    above, name = storage.split()
+    return above.listing(name) if name else None
+
+
+def _fetch_model_file(storage: Storage, listed: Listed) -> Bundle:
+    """It is unpacked once to this node's cache, and checked whole each time."""
+    local = storage.path if isinstance(storage, Folder) else None
+    key = key_of(checksum(local)) if local else key_of(str(storage), listed.tag)
+    with ExitStack() as held:
+        entry = held.enter_context(cache_entry("bundles", key))
+        with exclusively(entry):
+            try:
+                bundle = Bundle(entry / "bundle", shown_as=str(storage))
+                bundle.verify()
+            except TumorboardError:
+                with scratch_folder() as scratch:
+                    if not local:
+                        above, name = storage.split()
+                        above.download({name: scratch / "model"})
+                    bundle = unpack_model_file(
+                        local or scratch / "model", entry / "bundle", str(storage)
+                    )
+                trim_cache()
+        weakref.finalize(bundle, held.pop_all().close)
+    return bundle
+
+
 def open_store(location: str | Path) -> Store:
-    return Store(open_storage(location))
+    storage = open_storage(location)
+    if isinstance(storage, Folder) and storage.path.is_file():
+        raise TumorboardError(f"{storage}: this is a file. Give a store, which is a folder.")
+    return Store(storage)
 
 
 def open_bundle(model: str | Path) -> Bundle:
-    """A store's current version, or the one version that `model` names."""
+    """A store's current version, or the one version or exported file that `model` names."""
     storage = open_storage(model)
     return fetch_bundle(storage) or Store(storage).bundle()

@@ -11,6 +11,7 @@ COMMANDS = (
     "evaluate",
     "serve",
     "models",
+    "export",
     "doctor",
     "cache",
 )

@@ -3,7 +3,7 @@
 from argparse import ArgumentParser, Namespace
 from typing import Any
 
-MODEL_HELP = "a store, for its current version, or one version in it"
+MODEL_HELP = "a store (for its current version), one version in it, or an exported file"
 DATA_HELP = "a folder, a table or a zip, local or s3://"
 
 

@@ -1,14 +1,22 @@
 """The answer for one scan."""
 
+import gzip
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
 
 import numpy as np
 
 from tumorboard.errors import TumorboardError
+from tumorboard.inference.notebook import as_html
+from tumorboard.inference.preview import Preview
+from tumorboard.scans.choice import SeriesChoice
 from tumorboard.scans.failures import in_brief
+from tumorboard.scans.files import suffix_of
 from tumorboard.scans.mask_files import EncodedMask, encoded_mask
 from tumorboard.scans.scan import Grid
+from tumorboard.storage import open_storage
 from tumorboard.tasks import Findings
 
 
@@ -38,13 +46,26 @@ class Prediction(Findings):
     grid: Grid | None = None
     repairs: tuple[str, ...] = ()
     """What had to be put right to read the scan."""
-    calibrate_regions: Callable[[np.ndarray], np.ndarray] | None = field(default=None, repr=False)
+    reference: str | None = None
+    """The sequence on whose grid the mask lies, for a study of several."""
+    chosen_series: tuple[SeriesChoice, ...] = ()
+    """Which series or file was taken for each sequence, and why."""
+    calibrate_regions: Callable[[np.ndarray], np.ndarray] | None = None
+    preview: Preview | None = None
+
+    def __repr__(self) -> str:
+        """Short, and without the grid, whose header may name the patient and be saved with it."""
+        shown = ("input", "label", "probabilities", "lesions", "uncertainty", "review_reasons")
+        return f"Prediction({', '.join(f'{name}={getattr(self, name)!r}' for name in shown)})"
+
+    def _repr_html_(self) -> str:
+        return as_html(self)
 
     @property
     def needs_review(self) -> bool:
         return bool(self.review_reasons)
 
-    @property
+    @cached_property
     def uncertainty_map(self) -> np.ndarray | None:
         """For a mask: 0 where the model is sure, and 1 where either answer is as likely."""
         if self.region_probabilities is None or self.calibrate_regions is None:
@@ -61,6 +82,20 @@ class Prediction(Findings):
         if self.mask is None or self.grid is None or self.mask_labels is None:
             return EncodedMask({})
         return encoded_mask(self.mask, self.grid, self.mask_labels)
+
+    def save_mask(self, file: str | Path) -> None:
+        """Write the mask on the scan's own grid, in the format that the name's ending asks for."""
+        files, problem = self.encoded_mask()
+        if not files:
+            raise TumorboardError(f"{file}: this answer has no mask to save.")
+        contents = {suffix.removeprefix(".seg"): content for suffix, content in files.items()}
+        above, name = open_storage(file).split()
+        if (suffix := suffix_of(name)) == ".nii" and ".nii.gz" in contents:
+            contents[suffix] = gzip.decompress(contents[".nii.gz"])
+        if suffix not in contents:
+            endings = f"End the name with {' or '.join(contents)}."
+            raise TumorboardError(f"{file}: {problem or 'this mask has no such format.'} {endings}")
+        above.write(name, contents[suffix])
 
 
 @dataclass(frozen=True)

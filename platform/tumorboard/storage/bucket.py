@@ -47,12 +47,10 @@ class Bucket(Storage):
         return Bucket(self.bucket, f"{self.prefix}{name.strip('/')}/".lstrip("/"))
 
     def split(self) -> tuple["Bucket", str]:
-        """The place above, and this one's name in it."""
         above, _, name = self.prefix.rstrip("/").rpartition("/")
         return Bucket(self.bucket, "") / above, name
 
     def listing(self, name: str) -> Listed | None:
-        """Of one file, if there is one."""
         key = self.prefix + name
         with self._s3() as s3:
             found = s3.list_objects_v2(Bucket=self.bucket, Prefix=key, MaxKeys=1)

@@ -25,6 +25,12 @@ class Folder(Storage):
     def absolute(self) -> "Folder":
         return Folder(self.path.absolute())
 
+    def split(self) -> tuple["Folder", str]:
+        return Folder(self.path.parent), self.path.name
+
+    def listing(self, name: str) -> Listed | None:
+        return listing_of(self.path / name) if (self.path / name).is_file() else None
+
     def read(self, name: str) -> bytes | None:
         try:
             return (self.path / name).read_bytes()

@@ -26,9 +26,6 @@ def _safe_files(storage: Storage) -> dict[str, Listed]:
 
 def scans_under(storage: Storage) -> tuple[Storage, dict[str, Listed], str]:
     """The prefix and its files; or, where it names one file, the prefix above and that name."""
-    from tumorboard.storage.bucket import Bucket
-
-    assert isinstance(storage, Bucket)
     above, name = storage.split()
     if name and (listed := above.listing(name)):
         return above, {name: listed}, name

@@ -20,6 +20,14 @@ class Storage(ABC):
     def __truediv__(self, name: str) -> "Storage": ...
 
     @abstractmethod
+    def split(self) -> tuple["Storage", str]:
+        """The place above, and this one's name in it."""
+
+    @abstractmethod
+    def listing(self, name: str) -> Listed | None:
+        """Of one file, if there is one."""
+
+    @abstractmethod
     def read(self, name: str) -> bytes | None:
         """None if there is no such file."""
 
