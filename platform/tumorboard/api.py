@@ -6,6 +6,8 @@ from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from tumorboard.installation import missing_packages_explained
+
 if TYPE_CHECKING:
     from tumorboard.datasets.audit import Audit
     from tumorboard.inference.evaluation import Evaluation
@@ -14,6 +16,7 @@ if TYPE_CHECKING:
     from tumorboard.pipeline.stages.publish import Trained
 
 
+@missing_packages_explained()
 def train(
     job: str | Path | None = None,
     *,
@@ -31,6 +34,7 @@ def train(
         return train(run)
 
 
+@missing_packages_explained()
 def plan(
     file: str | Path,
     job: str | Path | None = None,
@@ -90,12 +94,14 @@ def export_model(model: str | Path, file: str | Path) -> str:
     return bundle.manifest.version
 
 
+@missing_packages_explained()
 def audit(data: str | Path, *, quiet: bool = True, **settings: Any) -> "Audit":
     """Read every scan once and report what is there. `settings` may hold the job's `reading`."""
     with _audited(data, quiet, settings) as audited:
         return audited
 
 
+@missing_packages_explained()
 def evaluate(
     model: str | Path,
     data: str | Path,

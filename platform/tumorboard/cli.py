@@ -9,6 +9,7 @@ from importlib import import_module
 
 from tumorboard.commands import COMMANDS
 from tumorboard.errors import TumorboardError
+from tumorboard.installation import missing_packages_explained
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -33,7 +34,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # it is, under nohup
         signal.signal(signal.SIGHUP, signal.default_int_handler)
     try:
-        arguments.run(arguments)
+        with missing_packages_explained():
+            arguments.run(arguments)
     except KeyboardInterrupt:
         print("Stopped.", file=sys.stderr)
         return 130

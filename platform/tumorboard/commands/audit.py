@@ -5,12 +5,14 @@ from argparse import ArgumentParser, Namespace
 
 from tumorboard import api
 from tumorboard.commands.arguments import DATA_HELP, add_json, add_settings, settings
+from tumorboard.commands.clinical_arguments import add_clinical
 
 
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("data", metavar="DATA", help=DATA_HELP)
     add_json(parser)
     add_settings(parser)
+    add_clinical(parser)
 
 
 def run(arguments: Namespace) -> None:

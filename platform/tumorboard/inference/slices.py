@@ -35,13 +35,11 @@ def plane_of(slices: bool | str | None, dimensions: int) -> str | None:
 def predict_slices(
     predictor: "Predictor", scan: Scan, plane: str, all_members: bool = False, explain: bool = False
 ) -> Prediction:
-    """One answer on the volume's grid. A picture is answered as usual."""
+    """One answer on the volume's grid."""
 
     def answer(picture: Scan) -> Prediction:
         return predictor.predict(picture, all_members=all_members, explain=explain)
 
-    if len(scan.grid.shape) == 2:
-        return answer(scan)
     axis = axis_across(plane, scan.grid)
     pictures = dict(_pictures(scan, axis))
     if not pictures:
