@@ -4,8 +4,9 @@
 
 STUDIES has a folder of NIfTI files for each case, as BraTS does. Further cases are made from those
 by cropping each to the brain and bending it, so that they pass for other patients. Each run has a
-head with no CPU, single-core workers with caches of their own, and two small members of a few
-steps. So the scores mean nothing, and `training` is mostly the prediction of the validation cases.
+head with no CPU, single-core workers with caches of their own, and the planner's first member
+twice, for a few steps. So the scores mean nothing, and `training` is mostly the prediction of the
+validation cases.
 """
 
 import json
@@ -26,7 +27,7 @@ import psutil
 
 from tumorboard.tasks.shapes import occupied_box
 
-MEMBER = {"model": "lean/unet", "options": {"widths": [8, 16, 16, 16]}, "steps": 20}
+MEMBER = {"model": "triplanar/mobilenetv2_100", "patch": 96, "pretrained": False, "steps": 60}
 CORES = sorted(os.sched_getaffinity(0))
 
 
