@@ -1,19 +1,56 @@
-"""A scan's place in the knowledge base, from image statistics that nothing was trained for."""
+"""What is known of a scan before any member has seen it. Nothing here was trained."""
+
+from itertools import compress
+from typing import NamedTuple
 
 import numpy as np
 
 from tumorboard.preprocess.resample import resize
+from tumorboard.scans import Channels
 
 _QUANTILES = np.array([0.1, 0.25, 0.5, 0.75, 0.9, 0.98])
 _FLOOR = 0.02
 
 
+class Description(NamedTuple):
+    statistics: np.ndarray
+    """NaN where they are of a missing sequence."""
+    thumbnail: np.ndarray
+    missing: tuple[str, ...]
+
+
+def describe_scan(image: np.ndarray, channels: Channels) -> Description:
+    """For a prepared image. Where sequences may be missing, each is described on its own."""
+    small = _thumbnail(image)
+    if not channels.optional:
+        return Description(_statistics(small), small.astype(np.float16), ())
+    missing = ~small.reshape(len(small), -1).any(1)
+    statistics = np.stack([_statistics(one[None]) for one in small])
+    statistics[missing] = np.nan
+    names = tuple(compress(channels.names, missing))
+    return Description(statistics.ravel(), small.astype(np.float16), names)
+
+
 def describe(image: np.ndarray) -> np.ndarray:
-    """For a prepared image: intensities, texture at three scales, symmetry and a coarse layout."""
-    dimensions = image.ndim - 1
-    side, cells = (64, 5) if dimensions == 2 else (32, 3)
+    return _statistics(_thumbnail(image))
+
+
+def filled_in(statistics: np.ndarray) -> np.ndarray:
+    """(cases, features), with the other cases' mean in place of a missing sequence's."""
+    known = ~np.isnan(statistics)
+    means = np.nansum(statistics, 0) / known.sum(0).clip(1)
+    return np.where(known, statistics, means).astype(np.float32)
+
+
+def _thumbnail(image: np.ndarray) -> np.ndarray:
     # Compressed, or the few very bright scans would set the scale of every feature.
-    small = np.log1p(resize(image, (side,) * dimensions).clip(0))
+    return np.log1p(resize(image, (64, 64) if image.ndim == 3 else (32, 32, 32)).clip(0))
+
+
+def _statistics(small: np.ndarray) -> np.ndarray:
+    """Intensities, texture at three scales, symmetry and a coarse layout."""
+    dimensions, side = small.ndim - 1, small.shape[1]
+    cells = 5 if dimensions == 2 else 3
     values = np.sort(small.reshape(len(small), -1))
     intensities = [values[:, (_QUANTILES * values.shape[1]).astype(int)], values.std(1)]
     grey = small.mean(0, keepdims=True)
@@ -21,12 +58,12 @@ def describe(image: np.ndarray) -> np.ndarray:
     symmetries = []
     for scale in (grey, resize(grey, (side // 2,) * dimensions), resize(grey, (8,) * dimensions)):
         symmetries.append(_symmetries(scale))
-        for axis in range(1, image.ndim):
+        for axis in range(1, small.ndim):
             slope = np.diff(scale, axis=axis)
             mirrored = scale - np.flip(scale, axis)
             changes = (slope, np.diff(slope, axis=axis), mirrored)
             contrasts.append(np.array([*(np.abs(one).mean() for one in changes), slope.std()]))
-    edges = sum(np.abs(grey - np.roll(grey, 1, axis)) for axis in range(1, image.ndim))
+    edges = sum(np.abs(grey - np.roll(grey, 1, axis)) for axis in range(1, small.ndim))
     layout = resize(np.concatenate([grey, edges]), (cells,) * dimensions)
     parts = [*intensities, np.log(np.concatenate(contrasts) + _FLOOR), *symmetries, layout]
     return np.concatenate([part.ravel() for part in parts], dtype=np.float32)

@@ -7,6 +7,8 @@ from pathlib import Path
 import numpy as np
 from safetensors.numpy import load_file, save_file
 
+from tumorboard.ensemble.descriptor import filled_in
+
 FEWEST_PATIENTS = 5
 _FOLDS = 5
 _NEIGHBOURS, _MOST_EXEMPLARS, _MOST_CHECKED = 3, 1024, 4096
@@ -34,6 +36,7 @@ class Familiarity:
         names, numbers = np.unique(patients, return_inverse=True)
         if len(names) < FEWEST_PATIENTS:
             return None
+        descriptors = filled_in(descriptors)
         distances = [
             cls._of(descriptors[~fold]).ood_score(_thinned(descriptors[fold], _MOST_CHECKED))
             for fold in (numbers % _FOLDS == number for number in range(_FOLDS))
@@ -66,10 +69,19 @@ class Familiarity:
 
     def ood_score(self, descriptors: np.ndarray) -> np.ndarray:
         """Above one for an unfamiliar scan."""
+        if (unknown := np.isnan(descriptors)).any():
+            descriptors = self._completed(descriptors, unknown)
         places, known = (descriptors - self.centre) @ self.whitening, self.exemplars
         squares = np.einsum("ij,ij->i", known, known) - 2 * places @ known.T
         nearest = np.sort(squares)[..., :_NEIGHBOURS].mean(-1) + (places**2).sum(-1)
         return np.sqrt(nearest.clip(0))
+
+    def _completed(self, descriptor: np.ndarray, unknown: np.ndarray) -> np.ndarray:
+        """A missing sequence is taken from the known scans that are nearest in the others."""
+        known = self.exemplars @ np.linalg.inv(self.whitening) + self.centre
+        gaps = ((known - descriptor) / (known.std(0) + 1e-3))[:, ~unknown]
+        nearest = known[np.argsort((gaps**2).sum(1))[:_NEIGHBOURS]].mean(0)
+        return np.where(unknown, nearest, descriptor)
 
 
 def _thinned(descriptors: np.ndarray, most: int) -> np.ndarray:

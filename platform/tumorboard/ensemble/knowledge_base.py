@@ -64,7 +64,7 @@ class KnowledgeBase:
         self, descriptor: np.ndarray, count: int, not_of_patient: int | None = None
     ) -> tuple[np.ndarray, np.ndarray]:
         """Up to `count` cases, nearest first, and their distances in standard deviations."""
-        query = (descriptor - self.centre) / self.scale
+        query = np.nan_to_num((descriptor - self.centre) / self.scale)
         allowed = None
         if not_of_patient is not None:
             allowed = lambda case: self.patients[case] != not_of_patient  # noqa: E731

@@ -21,6 +21,7 @@ from tumorboard.inference.router import RoutingDecision
 
 UNFAMILIAR = "It is unlike the scans that the model was trained on."
 DISAGREEMENT = "The members disagree."
+FEW_SEQUENCES = "More than one of the sequences that the model takes is missing."
 _LEAST_WEIGHT_TO_DISSENT = 0.1
 _HEDGE_RANGE = (0.6, 0.98)
 
@@ -65,19 +66,24 @@ class Fusion:
 
     def on_scan(self, panel: Panel, fusion_input: FusionInput, fused: np.ndarray) -> np.ndarray:
         task = panel.task
-        fused = task.as_served(fused, _calibrator(panel))
+        fused = task.as_served(_assessable(panel, fusion_input, fused), _calibrator(panel))
         if (ood_score := fusion_input.decisions[task.name].ood_score) > 1:
             fused = task.hedged(fused, float(np.interp(ood_score, (1, 1.5), _HEDGE_RANGE)))
         return task.to_scan(fused, fusion_input.origin.placements[task.name])
 
     def __call__(self, fusion_input: FusionInput) -> Prediction:
         origin, decisions = fusion_input.origin, fusion_input.decisions.values()
-        findings: dict[str, Any] = {}
+        missing = next(iter(decisions)).missing_sequences
+        findings: dict[str, Any] = {"missing_sequences": missing}
         uncertainties, disagreeing = [], False
         for panel in self._manifest.panels:
             fused, voters = self._fuse(panel, fusion_input)
             probabilities = self.on_scan(panel, fusion_input, fused)
             findings |= (found := panel.task.findings(probabilities, origin.grid))
+            if untold := panel.task.not_assessable(missing):
+                lesions = {name: one for name, one in found["lesions"].items() if name not in untold}
+                findings |= {"not_assessable": untold, "lesions": lesions}
+                fused, *voters = (_assessable(panel, fusion_input, one) for one in (fused, *voters))
             uncertainties.append(panel.task.uncertainty(_calibrator(panel)(fused)))
             disagreeing |= any(
                 panel.task.difference(voter, other) > panel.task.most_disagreement
@@ -102,6 +108,7 @@ class Fusion:
             uncertainty=1.0 if unfamiliar else max(uncertainties),
             review_reasons=(UNFAMILIAR,) * unfamiliar
             + (DISAGREEMENT,) * disagreeing
+            + (FEW_SEQUENCES,) * (len(missing) > 1)
             + origin.sequence_faults,
             unfamiliar=unfamiliar,
             notes=tuple(note for panel in self._manifest.panels for note in panel.task.notes()),
@@ -136,6 +143,13 @@ class Fusion:
         return fused, [
             one for one, weight in zip(by_member, weights, strict=True) if weight >= least
         ]
+
+
+def _assessable(panel: Panel, fusion_input: FusionInput, probabilities: np.ndarray) -> np.ndarray:
+    """Without the members' guesses at what the scan cannot show."""
+    task = panel.task
+    untold = task.not_assessable(fusion_input.decisions[task.name].missing_sequences)
+    return task.leaving_out(untold, probabilities) if untold else probabilities
 
 
 def _calibrator(panel: Panel) -> partial[np.ndarray]:

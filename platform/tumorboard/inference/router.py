@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from safetensors.numpy import load_file
@@ -9,6 +10,7 @@ from safetensors.numpy import load_file
 from tumorboard.bundles.bundle import Bundle
 from tumorboard.bundles.manifest import Panel, familiarity_file, knowledge_files, pictures_file
 from tumorboard.ensemble.cascade import Focus, among, focus_on, regret
+from tumorboard.ensemble.descriptor import Description
 from tumorboard.ensemble.familiarity import Familiarity
 from tumorboard.ensemble.fusion import fuse
 from tumorboard.ensemble.knowledge_base import KnowledgeBase
@@ -38,6 +40,9 @@ class RoutingDecision:
     ood_score: float
     """Above one for an unfamiliar scan."""
     nearest: tuple[NearestCase, ...]
+    missing_sequences: tuple[str, ...]
+    descriptor: np.ndarray
+    """The scan's place in the knowledge base."""
 
     def part_of(self, image: np.ndarray) -> np.ndarray:
         return image[self.focus] if self.focus else image
@@ -60,7 +65,7 @@ class Router:
 
     def __call__(
         self,
-        descriptors: Mapping[str, np.ndarray],
+        descriptors: Mapping[str, Any],
         member_outputs: Mapping[str, MemberOutput],
         options: PredictOptions,
     ) -> dict[str, RoutingDecision]:
@@ -74,11 +79,14 @@ class Router:
     def _decide(
         self,
         panel: Panel,
-        descriptor: np.ndarray,
+        description: Description,
         member_outputs: Mapping[str, MemberOutput],
         options: PredictOptions,
     ) -> RoutingDecision:
         task, focus = panel.task.name, None
+        if isinstance(description, np.ndarray):
+            description = Description(description, description, ())
+        descriptor = description.statistics
         knowledge, familiarity = self.knowledge.get(task), self._familiarity.get(task)
         ood_score = float(familiarity.ood_score(descriptor)) if familiarity else 0.0
         weights = route(panel.routing, knowledge, descriptor)
@@ -104,6 +112,8 @@ class Router:
             focus=focus,
             ood_score=ood_score,
             nearest=self._nearest(panel, descriptor) if options.explain and knowledge else (),
+            missing_sequences=description.missing,
+            descriptor=descriptor,
         )
 
     def _nearest(self, panel: Panel, descriptor: np.ndarray) -> tuple[NearestCase, ...]:

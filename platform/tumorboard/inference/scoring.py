@@ -115,7 +115,7 @@ def count_case(predictor: Predictor, audit: Audit, case: Case) -> tuple[CaseCoun
         row: dict[str, np.ndarray] = {}
         by_weights: dict[bytes, np.ndarray] = {}
         for rival in rivals:
-            weights = route(rival.routing, knowledge, prepared.descriptors[task.name])
+            weights = route(rival.routing, knowledge, fusion_input.decisions[task.name].descriptor)
             if (key := weights.tobytes()) not in by_weights:
                 answer = predictor.fusion.on_scan(panel, fusion_input, fuse(by_member, weights))
                 by_weights[key] = task.count(answer, truth)

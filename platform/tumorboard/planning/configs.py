@@ -56,6 +56,7 @@ def train_configs(
             last_fit=bool(plan.job.last_fit and fold),
             auxiliary=member.auxiliary,
             patch=patch,
+            optional_sequences=preprocessing.channels.names * preprocessing.channels.optional,
         )
         for number, fold in enumerate(task.folds)
     ]

@@ -117,7 +117,9 @@ def make_plan(
             # One network serves both tasks, so both must see the same picture.
             return preprocessing_for(next(one for one in tasks if one.name == sharer.task))
         if base and (inherited := base.preprocessing(task.name)):
-            return inherited
+            optional = audit.channels.optional and len(inherited.channels.names) > 1
+            channels = inherited.channels.model_copy(update={"optional": optional})
+            return inherited.model_copy(update={"channels": channels})
         options, sizes = job.preprocess, [spec.size for spec in specs if not spec.is_head]
         if not options.size and audit.dimensions == 2 and sizes and all(sizes):
             options = options.model_copy(update={"size": max(filter(None, sizes))})

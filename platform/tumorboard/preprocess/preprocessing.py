@@ -72,8 +72,11 @@ class Preprocessing(Record):
         placement = self._place(scan, array)
         image = resize(placement.crop(array), placement.resized_shape)
         image = apply_window(image, self.ct_window) if self.ct_window else normalise_mr(image)
+        blank = ~image.reshape(len(image), -1).any(1)
         for step in self.steps:
             image = step.apply(image)
+        if self.channels.optional:
+            image[blank] = 0
         return pad_to(image.astype(np.float16), self.window), placement
 
     def measure(self, image: np.ndarray) -> dict[str, np.ndarray]:

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from tumorboard.schema import Record
 
 # Sets of grey pictures hold a few tinted or annotated ones, whose colour is only a shortcut.
 MIN_COLOUR_SHARE = 0.5
+_LEAST_SHARE_WITH_A_SEQUENCE = 0.25
 _DICOM_FIX = "For DICOM, the `series` option says which series holds which sequence."
 _LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 
@@ -25,6 +26,8 @@ class Channels(Record):
     names: tuple[str, ...]
     positional: bool = False
     """The training scans were 4D or numbered files in this order, so unnamed ones can be bound."""
+    optional: bool = False
+    """Any one of these sequences is enough. Those that a scan lacks are bound as zeros."""
 
     @classmethod
     def of(cls, scans_channels: Iterable[tuple[str, ...]]) -> Self:
@@ -45,7 +48,12 @@ class Channels(Record):
         by_position = names == numbered(len(names)) or (
             len(orders) == 1 and any(isinstance(each, NumberedChannels) for each in alike)
         )
-        return cls(names=names, positional=by_position)
+        if len(names) == 1 or not commonest <= set(SEQUENCES):
+            return cls(names=names, positional=by_position)
+        held = Counter(name for each in scans for name in each)
+        least = _LEAST_SHARE_WITH_A_SEQUENCE * len(scans)
+        further = tuple(name for name in SEQUENCES if name not in names and held[name] >= least)
+        return cls(names=names + further, positional=by_position and not further, optional=True)
 
     def check(self, name: str, channels: tuple[str, ...]) -> None:
         """Raises the error that `bind` would."""
@@ -56,14 +64,19 @@ class Channels(Record):
         positions = self._positions(scan.name, scan.channels)
         if positions is None:
             return luminance(scan.array)[None]
+        if None in positions:
+            blank = np.zeros_like(scan.array[0])
+            return np.stack([blank if place is None else scan.array[place] for place in positions])
         return scan.array if positions == list(range(len(scan.array))) else scan.array[positions]
 
-    def _positions(self, name: str, channels: tuple[str, ...]) -> list[int] | None:
-        """Where each expected channel lies in the scan; None where colour is to become grey."""
+    def _positions(self, name: str, channels: tuple[str, ...]) -> list[Any] | None:
+        """Each expected channel's place in the scan, if any. None if colour is to become grey."""
         count = len(self.names)
         unnamed = all(channel.isdigit() for channel in channels)
         if set(self.names) <= set(channels) and not (unnamed and len(channels) > count):
             return [channels.index(wanted) for wanted in self.names]
+        if self.optional and set(self.names) & set(channels):
+            return [channels.index(one) if one in channels else None for one in self.names]
         if count == 1 and channels == COLOUR:
             return None
         if len(channels) == 1 and (count == 1 or self.names == COLOUR):

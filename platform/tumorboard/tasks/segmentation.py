@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 import numpy as np
 
 from tumorboard.datasets.mask_scheme import MaskScheme
+from tumorboard.datasets.tissues import Tissue
 from tumorboard.errors import TumorboardError
 from tumorboard.preprocess.preprocessing import Placement
 from tumorboard.scans import Lesions, measure_lesions
@@ -195,6 +196,18 @@ class Segmentation(Task):
     def summary(self, amounts: np.ndarray) -> str:
         return ", ".join(compress(self.outputs, amounts > 0)) or "nothing marked"
 
+    @property
+    def enhancing_outputs(self) -> list[int]:
+        return [n for n, tissues in enumerate(self._tissues) if tissues == {"enhancing"}]
+
+    def not_assessable(self, missing: Sequence[str]) -> dict[str, str]:
+        """Only contrast tells the enhancing part of a core from the rest of it."""
+        return {
+            name: "With no T1 with contrast (t1ce), the core's parts cannot be told apart."
+            for name, tissues in zip(self.outputs, self._tissues, strict=True)
+            if "t1ce" in missing and tissues in ({"enhancing"}, {"non_enhancing_core"})
+        }
+
     def cleaned(self, probabilities: np.ndarray) -> np.ndarray:
         if not self.cleaning:
             return probabilities
@@ -207,7 +220,7 @@ class Segmentation(Task):
         return [
             f"A trace of {name} was found, too small or faint to be marked."
             for name, chances in zip(self.outputs, findings.region_probabilities, strict=True)
-            if not findings.lesions[name]["count"] and chances.max() > 0.9 * self.threshold
+            if chances.max() > 0.9 * self.threshold and not findings.lesions[name]["count"]
         ]
 
     def patient_losses(self, counts: np.ndarray, patients: np.ndarray) -> np.ndarray:
@@ -281,6 +294,11 @@ class Segmentation(Task):
     @property
     def _label_sets(self) -> list[set[int]]:
         return [set(values) for values in self.scheme.regions.values()]
+
+    @property
+    def _tissues(self) -> list[set[Tissue | None]]:
+        tissues = self.scheme.tissues
+        return [{tissues[value] for value in values} for values in self._label_sets]
 
     def _by_region(self, values: Sequence[float | None]) -> dict[str, float | None]:
         return dict(zip(self.outputs, values, strict=True))

@@ -2,7 +2,7 @@
 task that gives one answer a scan."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
@@ -35,6 +35,11 @@ class Findings:
     """Count, size and longest diameter for each region of the mask."""
     region_probabilities: np.ndarray | None = None
     """(regions, *grid), before calibration."""
+    not_assessable: dict[str, str] = field(default_factory=dict)
+    """The regions that this scan cannot show, and why. They are not among the `lesions`."""
+    expected_dice: float | None = None
+    """How well the mask is likely to match an expert's."""
+    missing_sequences: tuple[str, ...] = ()
 
 
 class Task(Record):
@@ -151,6 +156,19 @@ class Task(Record):
     @abstractmethod
     def summary(self, amounts: np.ndarray) -> str:
         """A case's truth in a few words, from its sum in each output."""
+
+    @property
+    def enhancing_outputs(self) -> list[int]:
+        """Those that mark where contrast is taken up."""
+        return []
+
+    def not_assessable(self, missing: Sequence[str]) -> dict[str, str]:
+        """The outputs that cannot be told without these sequences, and why."""
+        return {}
+
+    def leaving_out(self, outputs: Collection[str], probabilities: np.ndarray) -> np.ndarray:
+        kept = np.array([name not in outputs for name in self.outputs])
+        return (probabilities.T * kept).T
 
     def decodings(self, spacing: Sequence[float] | None) -> list[Self]:
         """This task with each way of turning probabilities into an answer, the soundest first."""

@@ -1,12 +1,15 @@
 """Random changes to whole batches, on the device that trains."""
 
 import math
+from collections.abc import Callable, Sequence
 
 import torch
 from torch.nn import functional
 
 from tumorboard.scans.orientation import left_right_axis
 from tumorboard.training.options import Augmentation
+
+_CHANCE_TO_BE_LEFT_OUT = 0.35
 
 
 def augment(
@@ -55,7 +58,56 @@ def augment(
     gamma = within(amounts.intensity, *each_channel).exp().to(images.device, non_blocking=True)
     gain = within(amounts.intensity / 2, *each_channel).exp().to(images.device, non_blocking=True)
     images = moving[:, :channels].clamp_min(1e-6).log_().mul_(gamma).exp_().mul_(gain)
-    return images, moving[:, channels:] if dense else targets
+    return _as_acquired(images, amounts, within), moving[:, channels:] if dense else targets
+
+
+def _as_acquired(
+    images: torch.Tensor, amounts: Augmentation, within: Callable[..., torch.Tensor]
+) -> torch.Tensor:
+    """As another scanner and protocol might have given them."""
+    channels, dimensions = images.shape[1], images.ndim - 2
+
+    def drawn(limit: float, side: int = 1) -> torch.Tensor:
+        return within(limit, channels, *[side] * dimensions).to(images.device, non_blocking=True)
+
+    for axis in range(2, images.ndim) if amounts.blur else ():
+        around = (images.roll(1, axis) + images + images.roll(-1, axis)) / 3
+        images = torch.where(drawn(1).abs() < amounts.blur / dimensions, around, images)
+    if amounts.bias:
+        mode = "bilinear" if dimensions == 2 else "trilinear"
+        images = images * functional.interpolate(
+            drawn(amounts.bias, 3).exp(), images.shape[2:], mode=mode, align_corners=True
+        )
+    if amounts.noise:
+        # In proportion to the signal, so that air stays empty.
+        images = images * (1 + drawn(amounts.noise) * (torch.rand_like(images) - 0.5) * 12**0.5)
+    return images
+
+
+def vary_sequences(
+    images: torch.Tensor,
+    targets: torch.Tensor,
+    amounts: Augmentation,
+    sequences: Sequence[str],
+    enhancing: Sequence[int],
+    random: torch.Generator,
+) -> tuple[torch.Tensor, torch.Tensor]:
+    """Leaves sequences out, but never all. `enhancing` are the targets that are contrast uptake."""
+
+    def drawn(channels: int) -> torch.Tensor:
+        shape = (len(images), channels, *[1] * (images.ndim - 2))
+        return torch.rand(shape, generator=random).to(images.device, non_blocking=True)
+
+    if amounts.unenhanced and enhancing and {"t1", "t1ce"} <= set(sequences):
+        before, after = (images[:, sequences.index(name)] for name in ("t1", "t1ce"))
+        plain = drawn(1)[:, 0] < amounts.unenhanced
+        after.copy_(torch.where(plain, before, after))
+        for region in enhancing:
+            targets[:, region] *= ~plain
+    present = images.amax(tuple(range(2, images.ndim)), keepdim=True) > 0
+    lots = drawn(len(sequences)) * present
+    spared = (lots == lots.amax(1, keepdim=True)) | (drawn(1) >= amounts.missing)
+    return images * (spared | (lots >= _CHANCE_TO_BE_LEFT_OUT)), targets
 
 
 def diffuse(images: torch.Tensor, steps: int = 5, edge: float = 0.25) -> torch.Tensor:

@@ -38,6 +38,8 @@ class TrainConfig:
     """A second task that the network learns along with its own."""
     patch: tuple[int, ...] | None = None
     """What it learns from, if not whole windows."""
+    optional_sequences: tuple[str, ...] = ()
+    """The channels' names, if it must learn to do without some."""
 
     def loader(
         self, device: torch.device = _CPU, training: float = 1, held_out: float = 0

@@ -9,7 +9,7 @@ import numpy as np
 from tumorboard.datasets.audit import Audit
 from tumorboard.datasets.cache import Arrays, StoredArray
 from tumorboard.datasets.case import Case
-from tumorboard.ensemble.descriptor import describe
+from tumorboard.ensemble.descriptor import describe_scan
 from tumorboard.ensemble.predictions import as_bytes
 from tumorboard.keys import key_of, source_key
 from tumorboard.preprocess.preprocessing import Preprocessing
@@ -39,7 +39,9 @@ class ExampleMaker:
         case = case.located(locate)
         scan = read_scan(case.source)
         image, placement = self.preprocessing.prepare(scan)
-        example, cropped_away = {"image": image, "descriptor": describe(image)}, 0.0
+        statistics, thumbnail, _ = describe_scan(image, self.preprocessing.channels)
+        example = {"image": image, "descriptor": statistics, "thumbnail": thumbnail}
+        cropped_away = 0.0
         for task in (task for task in self.tasks if task.has_truth(case)):
             truth, count = task.truth(case, scan, self.audit), len(task.outputs)
             target = task.to_prepared(truth, placement)

@@ -23,6 +23,15 @@ class Augmentation(Record):
     intensity: Share = 0.25
     diffusion: Share = 0
     """The share of images that are smoothed by anisotropic diffusion."""
+    bias: Share = 0
+    """How unevenly each channel may be lit, as by a receive coil."""
+    blur: Share = 0
+    """The share of channels that are smeared along an axis, as by thick slices."""
+    noise: Share = 0
+    missing: Annotated[float, Field(ge=0.05, le=1)] = 0.4
+    """The share of studies that may lose some of their sequences."""
+    unenhanced: Share = 0
+    """The share of studies whose T1c is replaced by their T1, and whose tumour does not enhance."""
     flip: bool | None = None
     """Left to right. With None, unless the labels depend on the side."""
 

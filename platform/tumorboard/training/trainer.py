@@ -12,7 +12,7 @@ from torch import nn
 from torch.nn import functional
 
 from tumorboard.members.spec import Precision
-from tumorboard.training.augment import augment
+from tumorboard.training.augment import augment, vary_sequences
 from tumorboard.training.checkpoints import Checkpoint, Tensors, prefixed
 from tumorboard.training.config import TrainConfig
 from tumorboard.training.distributed import ProcessGroup
@@ -156,9 +156,13 @@ def _augmented(batch: Batch, config: TrainConfig) -> Batch:
         return batch
     moving = "auxiliary" if config.auxiliary else "target"
     spacing = config.spacing if batch["image"].ndim == 5 else None
-    images, targets = augment(
-        batch["image"], batch[moving], config.augmentation, spacing, torch.default_generator
-    )
+    images, targets, amounts = batch["image"], batch[moving], config.augmentation
+    if sequences := config.optional_sequences:
+        enhancing = (config.auxiliary or config.task).enhancing_outputs
+        images, targets = vary_sequences(
+            images, targets, amounts, sequences, enhancing, torch.default_generator
+        )
+    images, targets = augment(images, targets, amounts, spacing, torch.default_generator)
     return batch | {"image": images, moving: targets}
 
 

@@ -12,6 +12,7 @@ import numpy as np
 from tumorboard.bundles.manifest import SweepResult
 from tumorboard.datasets.cache import Cache, read_shard
 from tumorboard.ensemble.decoding import choose_decoding
+from tumorboard.ensemble.descriptor import filled_in
 from tumorboard.ensemble.predictions import OutOfFold
 from tumorboard.ensemble.samples import Samples
 from tumorboard.errors import StorageError, TumorboardError
@@ -75,7 +76,7 @@ def out_of_fold(run: Run, task: CachedTask | TrainedTask, of: Sequence[TrainedMe
     return OutOfFold(
         [member.predictions for member in of],
         task.plan.patients[held_out],
-        task.cache.subset(held_out).stack("descriptor"),
+        filled_in(task.cache.subset(held_out).stack("descriptor")),
         run.executor(_MOST_THREADS[task.plan.preprocessing.dimensions]),
     )
 
