@@ -107,7 +107,7 @@ def parse_setting(text: str) -> tuple[str, object]:
 
 def _is_verbatim(key: str) -> bool:
     """Patterns and paths are full of what means something else in YAML, such as `no` or `12:30`."""
-    return key.endswith(("pattern", "file")) or key in (
+    return key.endswith(("pattern", "file", "column")) or key in (
         "data",
         "store",
         "start_from",

@@ -50,7 +50,7 @@ def test_binding(trained_on, given, expected):
 @pytest.mark.parametrize(
     ("trained_on", "given", "cause"),
     [
-        (SEQUENCES, ("t1", "t2", "flair"), "lacks t1ce"),
+        (("t1", "t1ce"), ("t2", "flair"), "lacks t1, t1ce"),
         (SEQUENCES, NUMBERED, "have no names"),
         (("flair",), ("t2",), "lacks flair"),
         (NUMBERED, SEQUENCES, "only by position"),
@@ -64,6 +64,20 @@ def test_a_guess_is_refused(trained_on, given, cause):
         channels.check("case", given)
     with pytest.raises(ScanError, match=f"^case: .*{cause}"):
         channels.bind(scan_of(given))
+
+
+def test_a_missing_sequence_is_zeros_unless_the_model_needs_them_all():
+    channels, scan = Channels.of([SEQUENCES]), scan_of(("flair", "t1"))
+    bound = dict(zip(channels.names, channels.bind(scan), strict=True))
+    assert not bound["t1ce"].any() and not bound["t2"].any()
+    np.testing.assert_array_equal([bound["flair"], bound["t1"]], scan.array)
+    with pytest.raises(ScanError, match="lacks t1ce, t2"):
+        Channels(names=SEQUENCES).bind(scan)
+
+
+def test_a_sequence_that_a_good_share_of_cases_have_is_learned():
+    cases = [("t1", "flair")] * 6 + [("t1", "flair", "t2")] * 3 + [("t1", "t1ce")]
+    assert Channels.of(cases).names == ("t1", "flair", "t2")
 
 
 def test_sequence_names():

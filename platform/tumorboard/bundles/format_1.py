@@ -13,7 +13,11 @@ _THRESHOLDS = (0.5, 0.35, 0.65, 0.2, 0.1)
 
 
 def migrate(content: dict[str, Any]) -> None:
-    """Gives two keys the names that they have in format 2."""
+    """Gives two keys the names that they have in format 2, and says what it can of skulls."""
+    schemes = [panel["task"].get("scheme", {}).get("name", "") for panel in content["panels"]]
+    volumes = len(content["panels"][0]["preprocessing"]["window"]) == 3
+    if volumes and any(name.startswith("brats") for name in schemes):
+        content["skulls"] = {"in_training": "removed"}  # as in every BraTS release that it read
     for member in (member for panel in content["panels"] for member in panel["members"]):
         member["backends"] = member.pop("variants")
         for fold in member["training"]:

@@ -5,6 +5,7 @@ from typing import Any
 
 from pydantic import Field
 
+from tumorboard.bundles.skulls import Skulls
 from tumorboard.ensemble.calibration import Calibration
 from tumorboard.ensemble.cascade import Cascade
 from tumorboard.ensemble.router import Routing
@@ -49,6 +50,8 @@ class MemberRecord(Record):
     name: str
     inputs: tuple[str, ...] = ()
     """For a head, where its features come from. A network has none."""
+    shares: str | None = None
+    """The member whose files it has in place of its own: it is a further output of that network."""
     sweep: tuple[SweepResult, ...] = ()
     pretrained_weights: str | None
     licence: str | None
@@ -129,6 +132,7 @@ class Manifest(Record):
     """By task, the reasons to doubt its test score."""
     timed_on: str = ""
     """The kind of machine on which the members' backends were ranked."""
+    skulls: Skulls = Skulls(in_training="unknown")
     data: DataSummary
     job: dict[str, Any]
     libraries: dict[str, str]

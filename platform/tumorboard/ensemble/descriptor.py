@@ -24,7 +24,7 @@ def describe_scan(image: np.ndarray, channels: Channels) -> Description:
     small = _thumbnail(image)
     if not channels.optional:
         return Description(_statistics(small), small.astype(np.float16), ())
-    missing = ~small.reshape(len(small), -1).any(1)
+    missing = [not one.any() for one in small]
     statistics = np.stack([_statistics(one[None]) for one in small])
     statistics[missing] = np.nan
     names = tuple(compress(channels.names, missing))

@@ -65,9 +65,9 @@ class Fusion:
         return self.on_scan(panel, fusion_input, fused)
 
     def on_scan(self, panel: Panel, fusion_input: FusionInput, fused: np.ndarray) -> np.ndarray:
-        task = panel.task
-        fused = task.as_served(_assessable(panel, fusion_input, fused), _calibrator(panel))
-        if (ood_score := fusion_input.decisions[task.name].ood_score) > 1:
+        task, decision = panel.task, fusion_input.decisions[panel.task.name]
+        fused = task.as_served(task.assessable(fused, decision.missing_sequences), _calibrator(panel))
+        if (ood_score := decision.ood_score) > 1:
             fused = task.hedged(fused, float(np.interp(ood_score, (1, 1.5), _HEDGE_RANGE)))
         return task.to_scan(fused, fusion_input.origin.placements[task.name])
 
@@ -79,11 +79,9 @@ class Fusion:
         for panel in self._manifest.panels:
             fused, voters = self._fuse(panel, fusion_input)
             probabilities = self.on_scan(panel, fusion_input, fused)
-            findings |= (found := panel.task.findings(probabilities, origin.grid))
-            if untold := panel.task.not_assessable(missing):
-                lesions = {name: one for name, one in found["lesions"].items() if name not in untold}
-                findings |= {"not_assessable": untold, "lesions": lesions}
-                fused, *voters = (_assessable(panel, fusion_input, one) for one in (fused, *voters))
+            found = panel.task.findings(probabilities, origin.grid)
+            findings |= panel.task.qualified(found, missing)
+            fused, *voters = (panel.task.assessable(one, missing) for one in (fused, *voters))
             uncertainties.append(panel.task.uncertainty(_calibrator(panel)(fused)))
             disagreeing |= any(
                 panel.task.difference(voter, other) > panel.task.most_disagreement
@@ -109,7 +107,8 @@ class Fusion:
             review_reasons=(UNFAMILIAR,) * unfamiliar
             + (DISAGREEMENT,) * disagreeing
             + (FEW_SEQUENCES,) * (len(missing) > 1)
-            + origin.sequence_faults,
+            + origin.sequence_faults
+            + origin.doubts,
             unfamiliar=unfamiliar,
             notes=tuple(note for panel in self._manifest.panels for note in panel.task.notes()),
             nearest=next(iter(decisions)).nearest,
@@ -143,13 +142,6 @@ class Fusion:
         return fused, [
             one for one, weight in zip(by_member, weights, strict=True) if weight >= least
         ]
-
-
-def _assessable(panel: Panel, fusion_input: FusionInput, probabilities: np.ndarray) -> np.ndarray:
-    """Without the members' guesses at what the scan cannot show."""
-    task = panel.task
-    untold = task.not_assessable(fusion_input.decisions[task.name].missing_sequences)
-    return task.leaving_out(untold, probabilities) if untold else probabilities
 
 
 def _calibrator(panel: Panel) -> partial[np.ndarray]:

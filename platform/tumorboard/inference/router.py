@@ -25,6 +25,7 @@ _NEAREST_SHOWN = 5
 class PredictOptions:
     all_members: bool = False
     explain: bool = False
+    rtstruct: bool = False
 
 
 @dataclass(frozen=True)

@@ -122,7 +122,9 @@ def count_case(predictor: Predictor, audit: Audit, case: Case) -> tuple[CaseCoun
             row[rival.method] = by_weights[key]
         row[ORACLE] = min((row[name] for name in names), key=task.error)
         answer = predictor.fusion.probabilities(panel, fusion_input)
-        return row | {served.method: task.count(answer, truth, scan.grid)}
+        row[served.method] = task.count(answer, truth, scan.grid)
+        missing = fusion_input.decisions[task.name].missing_sequences
+        return {name: task.assessable_count(count, missing) for name, count in row.items()}
 
     rows = {str(p.task.name): of_panel(p) for p in predictor.panels if p.task.has_truth(case)}
     return rows, fusion_input

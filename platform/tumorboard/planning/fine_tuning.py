@@ -83,7 +83,8 @@ class BaseBundle:
 
     def load_into(self, network: nn.Module, name: str) -> None:
         """Layers of another size, such as the last for other classes, start afresh."""
-        file = f"{member_folder(name)}/{WEIGHTS_FILE}"
+        shared = {one.name: one.shares for p in self.bundle.manifest.panels for one in p.members}
+        file = f"{member_folder(shared.get(name) or name)}/{WEIGHTS_FILE}"
         if file not in self.bundle.manifest.checksums:
             return
         stored, own = safetensors.torch.load_file(self.bundle.file(file)), network.state_dict()

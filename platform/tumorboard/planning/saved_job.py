@@ -52,6 +52,7 @@ def without_paths(job: Job, base: BaseBundle | None) -> dict[str, Any]:
     content = job.as_mapping()
     del content["data"], content["store"], content["split"]["file"]
     content["reading"].pop("patient_pattern", None)
+    content["reading"].pop("clinical_file", None)
     content.pop("tensorboard", None)
     if base:
         content["start_from"] = base.bundle.manifest.version

@@ -11,6 +11,7 @@ from tumorboard.datasets.tissues import Tissue
 from tumorboard.errors import TumorboardError
 from tumorboard.preprocess.preprocessing import Placement
 from tumorboard.scans import Lesions, measure_lesions
+from tumorboard.scans.each_lesion import list_lesions
 from tumorboard.scans.scan import Grid, Scan
 from tumorboard.tasks.cleaning import Cleaning
 from tumorboard.tasks.exhibits import Exhibit, Mistake
@@ -118,15 +119,16 @@ class Segmentation(Task):
 
     def findings(self, probabilities: np.ndarray, grid: Grid) -> dict[str, Any]:
         mask = self._decode(probabilities)
-        regions = _regions_of(mask, [*self.scheme.regions.values()])
+        masks = _regions_of(mask, [*self.scheme.regions.values()])
+        regions = dict(zip(self.outputs, masks, strict=True))
         return {
             "mask": mask,
             "region_probabilities": probabilities,
             "mask_labels": self.scheme.labels,
             "lesions": {
-                name: measure_lesions(region, grid).model_dump()
-                for name, region in zip(self.outputs, regions, strict=True)
+                name: measure_lesions(one, grid).model_dump() for name, one in regions.items()
             },
+            "each_lesion": {name: list_lesions(one, grid) for name, one in regions.items()},
         }
 
     def pool(self, scans: Sequence[Findings]) -> dict[str, Any]:
@@ -208,6 +210,35 @@ class Segmentation(Task):
             if "t1ce" in missing and tissues in ({"enhancing"}, {"non_enhancing_core"})
         }
 
+    def assessable(self, probabilities: np.ndarray, missing: Sequence[str]) -> np.ndarray:
+        if not self.not_assessable(missing):
+            return probabilities
+        # What seems to enhance is still part of the core.
+        merged, enhancing = probabilities.copy(), self.enhancing_outputs
+        uptake, merged[enhancing] = merged[enhancing].sum(0), 0
+        for region, tissues in zip(merged, self._tissues, strict=True):
+            if "non_enhancing_core" in tissues:
+                (np.maximum if "enhancing" in tissues else np.add)(region, uptake, out=region)
+        return merged.clip(0, 1)
+
+    def qualified(self, findings: dict[str, Any], missing: Sequence[str]) -> dict[str, Any]:
+        if not (untold := self.not_assessable(missing)):
+            return findings
+        measured = {
+            field: {name: one for name, one in findings[field].items() if name not in untold}
+            for field in ("lesions", "each_lesion")
+        }
+        labels = {
+            value: "tumour_core" if tissue == "non_enhancing_core" else self.scheme.labels[value]
+            for value, tissue in self.scheme.tissues.items()
+            if tissue != "enhancing"
+        }
+        return findings | measured | {"mask_labels": labels, "not_assessable": untold}
+
+    def assessable_count(self, count: np.ndarray, missing: Sequence[str]) -> np.ndarray:
+        untold = np.isin(self.outputs, [*self.not_assessable(missing)])
+        return np.where(untold[:, None], (0, 0, 0, np.nan, np.nan, np.nan), count)
+
     def cleaned(self, probabilities: np.ndarray) -> np.ndarray:
         if not self.cleaning:
             return probabilities
@@ -220,7 +251,9 @@ class Segmentation(Task):
         return [
             f"A trace of {name} was found, too small or faint to be marked."
             for name, chances in zip(self.outputs, findings.region_probabilities, strict=True)
-            if chances.max() > 0.9 * self.threshold and not findings.lesions[name]["count"]
+            if name in findings.lesions
+            and not findings.lesions[name]["count"]
+            and chances.max() > 0.9 * self.threshold
         ]
 
     def patient_losses(self, counts: np.ndarray, patients: np.ndarray) -> np.ndarray:

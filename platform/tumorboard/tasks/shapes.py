@@ -4,12 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-
-def occupied_box(mask: np.ndarray) -> tuple[slice, ...]:
-    """The index of the smallest block that holds a mask that is not empty."""
-    axes = range(mask.ndim)
-    filled = (np.flatnonzero(mask.any(tuple(b for b in axes if b != axis))) for axis in axes)
-    return tuple(slice(places[0], places[-1] + 1) for places in filled)
+from tumorboard.scans.lesions import bounding_box
 
 
 def without_small_parts(mask: np.ndarray, least_share: float) -> np.ndarray:

@@ -2,13 +2,14 @@
 task that gives one answer a scan."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 
 from tumorboard.preprocess.preprocessing import Placement
+from tumorboard.scans.each_lesion import Lesion
 from tumorboard.scans.scan import Grid, Scan
 from tumorboard.schema import Record
 from tumorboard.tasks.exhibits import Exhibit, Mistake
@@ -33,6 +34,8 @@ class Findings:
     mask_labels: dict[int, str] | None = None
     lesions: dict[str, dict[str, Any]] = field(default_factory=dict)
     """Count, size and longest diameter for each region of the mask."""
+    each_lesion: dict[str, tuple[Lesion, ...]] = field(default_factory=dict)
+    """For each region, its largest lesions, largest first."""
     region_probabilities: np.ndarray | None = None
     """(regions, *grid), before calibration."""
     not_assessable: dict[str, str] = field(default_factory=dict)
@@ -166,9 +169,17 @@ class Task(Record):
         """The outputs that cannot be told without these sequences, and why."""
         return {}
 
-    def leaving_out(self, outputs: Collection[str], probabilities: np.ndarray) -> np.ndarray:
-        kept = np.array([name not in outputs for name in self.outputs])
-        return (probabilities.T * kept).T
+    def assessable(self, probabilities: np.ndarray, missing: Sequence[str]) -> np.ndarray:
+        """Without the members' guesses at those outputs."""
+        return probabilities
+
+    def qualified(self, findings: dict[str, Any], missing: Sequence[str]) -> dict[str, Any]:
+        """These `findings`, with no claim about those outputs."""
+        return findings
+
+    def assessable_count(self, count: np.ndarray, missing: Sequence[str]) -> np.ndarray:
+        """This `count`, with those outputs left out of the scores."""
+        return count
 
     def decodings(self, spacing: Sequence[float] | None) -> list[Self]:
         """This task with each way of turning probabilities into an answer, the soundest first."""
