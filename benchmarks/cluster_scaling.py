@@ -25,7 +25,7 @@ import nibabel
 import numpy as np
 import psutil
 
-from tumorboard.tasks.shapes import occupied_box
+from tumorboard.scans.lesions import bounding_box
 
 MEMBER = {"model": "triplanar/mobilenetv2_100", "patch": 96, "pretrained": False, "steps": 60}
 CORES = sorted(os.sched_getaffinity(0))
@@ -39,7 +39,7 @@ def write_case(study, number, out):
     images = {file: nibabel.load(file) for file in study.glob("*.nii*")}
     arrays = {file: np.asarray(image.dataobj) for file, image in images.items()}
     bent = []
-    for side in occupied_box(np.logical_or.reduce([*arrays.values()])):
+    for side in bounding_box(np.logical_or.reduce([*arrays.values()])):
         places = np.arange(side.start, side.stop)
         wave = 9 * np.sin(places / random.uniform(11, 20) + random.uniform(0, 7))
         bent.append((places + wave).round().clip(side.start, side.stop - 1).astype(int))

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from tumorboard.ensemble.knowledge_base import KnowledgeBase
+from tumorboard.scans.lesions import bounding_box
 from tumorboard.schema import Record
-from tumorboard.tasks.shapes import occupied_box
 
 Focus = tuple[slice, ...]
 _NEIGHBOURS = 8
@@ -48,7 +48,7 @@ def focus_on(probabilities: np.ndarray, window: Sequence[int]) -> Focus | None:
     if not suspect.any():
         return None
     block = []
-    for found, width, side in zip(occupied_box(suspect), window, suspect.shape, strict=True):
+    for found, width, side in zip(bounding_box(suspect), window, suspect.shape, strict=True):
         wanted = found.stop - found.start + 2 * round(_MARGIN_IN_WINDOWS * width)
         size = min(side, max(width, wanted))
         start = min(max(0, (found.start + found.stop - size) // 2), side - size)

@@ -8,9 +8,9 @@ import numpy as np
 from tumorboard.ensemble.fusion import fuse
 from tumorboard.ensemble.predictions import OutOfFold
 from tumorboard.ensemble.shrinkage import plainest_of_the_best
+from tumorboard.scans.lesions import bounding_box
 from tumorboard.scans.scan import Grid
 from tumorboard.tasks.intervals import headline
-from tumorboard.tasks.shapes import occupied_box
 from tumorboard.tasks.task import Task
 
 _FAINT = 0.1
@@ -41,7 +41,7 @@ def _count(
 ) -> list[np.ndarray]:
     fused, real = fuse(members, weights), truth > 0.5
     if spacing and (either := (fused.sum(0) > _FAINT) | real.any(0)).any():
-        block = (slice(None), *occupied_box(either))
+        block = (slice(None), *bounding_box(either))
         fused, real = fused[block], real[block]
     grid = Grid(real.shape[1:], spacing) if spacing else None
     return [one.count(one.cleaned(fused), real, grid, distances=False) for one in options]

@@ -66,7 +66,9 @@ class Fusion:
 
     def on_scan(self, panel: Panel, fusion_input: FusionInput, fused: np.ndarray) -> np.ndarray:
         task, decision = panel.task, fusion_input.decisions[panel.task.name]
-        fused = task.as_served(task.assessable(fused, decision.missing_sequences), _calibrator(panel))
+        fused = task.as_served(
+            task.assessable(fused, decision.missing_sequences), _calibrator(panel)
+        )
         if (ood_score := decision.ood_score) > 1:
             fused = task.hedged(fused, float(np.interp(ood_score, (1, 1.5), _HEDGE_RANGE)))
         return task.to_scan(fused, fusion_input.origin.placements[task.name])
@@ -114,6 +116,7 @@ class Fusion:
             nearest=next(iter(decisions)).nearest,
             grid=origin.grid,
             repairs=origin.repairs,
+            reference=origin.reference,
             **findings,
         )
         clashes = [why for one in self._manifest.panels for why in one.task.contradictions(answer)]

@@ -6,8 +6,8 @@ from typing import Self
 
 import numpy as np
 
+from tumorboard.scans.lesions import bounding_box
 from tumorboard.schema import Record
-from tumorboard.tasks.shapes import occupied_box
 
 # In mm³, for a region that lies inside no other, inside one, and inside two or more.
 _LEAST_PART = (1000, 250, 100)
@@ -39,7 +39,7 @@ class Cleaning(Record):
         if not (anywhere := probabilities.max(0) > threshold).any():
             return probabilities
         cleaned = probabilities.copy()
-        block = cleaned[(slice(None), *occupied_box(anywhere))]
+        block = cleaned[(slice(None), *bounding_box(anywhere))]
         for number in sorted(range(len(regions)), key=lambda number: -len(regions[number])):
             own = [
                 one for one, region in zip(block, regions, strict=True) if region <= regions[number]

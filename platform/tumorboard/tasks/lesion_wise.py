@@ -7,7 +7,7 @@ from itertools import combinations
 
 import numpy as np
 
-from tumorboard.tasks.shapes import occupied_box
+from tumorboard.scans.lesions import bounding_box
 
 UNMATCHED_HD95 = 374.0
 """The diagonal of a BraTS volume in millimetres: the distance for a missed or stray lesion."""
@@ -76,7 +76,7 @@ def score_lesions(
 def _padded_box(mask: np.ndarray, margin: int) -> tuple[slice, ...]:
     if not mask.any():
         return (slice(0, 1),) * mask.ndim
-    return tuple(slice(max(s.start - margin, 0), s.stop + margin) for s in occupied_box(mask))
+    return tuple(slice(max(s.start - margin, 0), s.stop + margin) for s in bounding_box(mask))
 
 
 def _corner(box: tuple[slice, ...]) -> np.ndarray:

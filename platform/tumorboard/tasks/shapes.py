@@ -12,7 +12,7 @@ def without_small_parts(mask: np.ndarray, least_share: float) -> np.ndarray:
     from scipy import ndimage
 
     if mask.any():
-        block = mask[occupied_box(mask)]
+        block = mask[bounding_box(mask)]
         parts, count = ndimage.label(block, np.ones((3,) * mask.ndim))
         if count > 1:
             sizes = np.bincount(parts.ravel())
@@ -34,6 +34,6 @@ def hausdorff_95(one: np.ndarray, other: np.ndarray, spacing: Sequence[float] | 
 def _surface(mask: np.ndarray) -> np.ndarray:
     from scipy import ndimage
 
-    box = occupied_box(mask)
+    box = bounding_box(mask)
     edge = mask[box] & ~ndimage.binary_erosion(mask[box])
     return np.argwhere(edge) + np.array([side.start for side in box])
