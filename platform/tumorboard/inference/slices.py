@@ -1,5 +1,6 @@
 """Running a model of pictures through a volume, one slice at a time."""
 
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
@@ -64,10 +65,12 @@ def predict_slices(
         always_a_lesion |= bool(knowledge and knowledge.amounts.any(1).all())
     deciding = _deciding(answers, findings.get("mask"), axis)
     pooled = predictor.pool(deciding, scan.name)
+    counts = Counter(why for one in deciding for why in one.review_reasons)
+    reasons = (f"On {count} of its slices: {why}" for why, count in counts.items())
     return replace(
         pooled,
         **findings,
-        review_reasons=pooled.review_reasons + (ALWAYS_A_LESION,) * always_a_lesion,
+        review_reasons=(*reasons, *[ALWAYS_A_LESION] * always_a_lesion),
         notes=(*pooled.notes, f"It was answered from {len(answers)} {plane} slices, one by one."),
         nearest=deciding[len(deciding) // 2].nearest,
         grad_cam=maps["grad_cam"][0] if "grad_cam" in maps else None,
