@@ -44,6 +44,12 @@ def _rows(answer: "Prediction") -> Iterator[tuple[str, str]]:
         yield f"Probability of {name}", f"{chance:.3f}"
     for region, measures in answer.lesions.items():
         yield region, _size(measures)
+    for region, reason in answer.not_assessable.items():
+        yield region, f"not assessable. {reason}"
+    if answer.missing_sequences:
+        yield "Missing sequences", ", ".join(answer.missing_sequences)
+    if answer.expected_dice is not None:
+        yield "Expected Dice", f"{answer.expected_dice:.2f}"
     yield "Uncertainty", f"{answer.uncertainty:.2f}"
 
 

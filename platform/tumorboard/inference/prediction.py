@@ -55,7 +55,7 @@ class Prediction(Findings):
 
     def __repr__(self) -> str:
         """Short, and without the grid, whose header may name the patient and be saved with it."""
-        shown = ("input", "label", "probabilities", "lesions", "uncertainty", "review_reasons")
+        shown = ("input", "label", "probabilities", "lesions", "not_assessable", "review_reasons")
         return f"Prediction({', '.join(f'{name}={getattr(self, name)!r}' for name in shown)})"
 
     def _repr_html_(self) -> str:

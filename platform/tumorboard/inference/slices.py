@@ -57,10 +57,13 @@ def predict_slices(
             one, mask=None, region_probabilities=None, grad_cam=None, preview=None
         )
 
+    first = next(iter(answers.values()))
     findings: dict[str, Any] = {}
     always_a_lesion = False
     for task in (panel.task for panel in predictor.panels if panel.task.dense):
-        findings |= task.findings(maps["regions"], scan.grid)
+        findings |= task.qualified(
+            task.findings(maps["regions"], scan.grid), first.missing_sequences
+        )
         knowledge = predictor.router.knowledge.get(task.name)
         always_a_lesion |= bool(knowledge and knowledge.amounts.any(1).all())
     deciding = _deciding(answers, findings.get("mask"), axis)
@@ -74,10 +77,11 @@ def predict_slices(
         notes=(*pooled.notes, f"It was answered from {len(answers)} {plane} slices, one by one."),
         nearest=deciding[len(deciding) // 2].nearest,
         grad_cam=maps["grad_cam"][0] if "grad_cam" in maps else None,
-        calibrate_regions=deciding[0].calibrate_regions,
+        calibrate_regions=first.calibrate_regions,
         grid=scan.grid,
-        reference=deciding[0].reference,
-        chosen_series=deciding[0].chosen_series,
+        reference=first.reference,
+        missing_sequences=first.missing_sequences,
+        chosen_series=first.chosen_series,
         repairs=scan.repairs,
     )
 
