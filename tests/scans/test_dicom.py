@@ -193,24 +193,6 @@ def test_several_series_and_a_localiser_stay_apart(tmp_path):
     ]
 
 
-def test_series_of_one_study_become_the_sequences_that_a_model_wants(tmp_path):
-    study = uid.generate_uid()
-    for offset, description in enumerate(["t1_mprage_tra", "AX T1 POST", "T2 FLAIR", "DWI"]):
-        tags = {"StudyInstanceUID": study, "SeriesDescription": description}
-        write_dicom_series(tmp_path / str(offset), phantom() + offset, **tags)
-    joined, other = find_scans([tmp_path], tmp_path, sequences=("flair", "t1", "t1ce")).sources
-    scan = read_scan(joined)
-    assert dict(zip(scan.channels, scan.array[:, 0, 0, 0] - BRIGHT, strict=True)) == {
-        "t1": 0,
-        "t1ce": 1,
-        "flair": 2,
-    }
-    assert (joined.name, other.name) == (str(tmp_path), str(tmp_path / "3"))
-
-    write_dicom_series(tmp_path / "4", phantom(), StudyInstanceUID=study, SeriesDescription="FLAIR")
-    assert len(find_scans([tmp_path], tmp_path, sequences=("flair", "t1")).sources) == 5
-
-
 def test_spacing_comes_from_positions_and_a_gap_is_named(tmp_path):
     paths = save_slices(tmp_path, dicom_slices(phantom(), SliceThickness=1.5))
     assert read(tmp_path).grid.spacing == (1, 2, 3)
@@ -241,11 +223,19 @@ def test_a_repeat_with_other_pixels_is_refused_by_name(tmp_path, change):
         read(tmp_path)
 
 
-def test_gantry_tilt_is_refused(tmp_path):
+def test_gantry_tilt_is_resampled_and_the_mask_returns_to_the_slices(tmp_path):
     tilted = AFFINE.copy()
-    tilted[1, 2] = 1
-    with pytest.raises(ScanError, match="sheared"):
-        read(write_dicom_series(tmp_path / "tilted", phantom(), tilted))
+    tilted[1, 2] = 2
+    scan = read(write_dicom_series(tmp_path / "tilted", phantom(), tilted))
+    assert (scan.grid.shape, scan.grid.spacing) == ((6, 17, 10), pytest.approx((1, 2, 3)))
+    assert "sheared" in scan.repairs[0]
+    lesion = scan.array[0] >= BRIGHT
+    expected = world_points(phantom() >= BRIGHT, tilted)
+    np.testing.assert_allclose(world_points(lesion, scan.grid.affine), expected, atol=1e-3)
+    for suffix, content in encode_mask(lesion, scan.grid, {1: "lesion"}).items():
+        (tmp_path / f"mask{suffix}").write_bytes(content)
+    for suffix in (".nii.gz",):
+        np.testing.assert_array_equal(read_mask(tmp_path / f"mask{suffix}", scan), lesion)
 
 
 def test_a_cut_off_slice_is_named(tmp_path):

@@ -124,12 +124,12 @@ def test_big_endian_nifti2_in_metres(tmp_path):
     np.testing.assert_allclose(written_mask(scan).affine, in_metres)
 
 
-def test_rounded_directions_are_read_and_shear_is_refused(tmp_path):
+def test_rounded_directions_are_read_and_extreme_shear_is_refused(tmp_path):
     affine = AFFINE.copy()
     affine[0, 1] = 0.001
     assert read(write_nifti(tmp_path / "a.nii", phantom(), affine)).grid.shape == (6, 8, 10)
-    affine[0, 1] = 0.5
-    with pytest.raises(ScanError, match=r"sheared by 14\.0 degrees"):
+    affine[0, 1] = 4
+    with pytest.raises(ScanError, match=r"sheared by 63\.4 degrees"):
         read(write_nifti(tmp_path / "b.nii", phantom(), affine))
 
 

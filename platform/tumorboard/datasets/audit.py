@@ -9,7 +9,9 @@ from pathlib import Path
 
 from tumorboard.datasets.audited import Audit, AuditedCase, Duplicates
 from tumorboard.datasets.case import Case
+from tumorboard.datasets.clinical import clinical_table, collect_beside, join
 from tumorboard.datasets.consistency import (
+    agree_on_alignment,
     agree_on_channels,
     agree_on_dimensions,
     agree_on_drawn_slices,
@@ -49,10 +51,15 @@ def audit_data(
     """
     check_scheme_name(options.label_scheme)
     tree = open_tree(Path(data), Path(scratch))
-    layout, collected = collect_cases(tree, options.layout)
+    if clinical := clinical_table(tree, options):
+        layout, collected = collect_beside(tree, clinical, options)
+    else:
+        layout, collected = collect_cases(tree, options.layout)
     skipped = _count_skipped(tree, collected)
     if options.patient_pattern is not None:
         _take_patients_from_paths(collected, tree, options.patient_pattern)
+    if clinical:
+        join(tree, clinical, collected, options)
 
     listed = [
         case.reading(trust_voxel_order=options.trust_voxel_order)
@@ -64,6 +71,7 @@ def audit_data(
     channels, found = agree_on_channels(found, problems)
     objections: list[str] = []
     if options.check_sequences:
+        found = agree_on_alignment(found, problems, objections)
         found = agree_on_sequences(found, problems, objections)
     labelling, found = agree_on_labels(found, problems, layout, options, collected.scheme)
     found = agree_on_drawn_slices(found, problems, objections, options.undrawn_slices)
@@ -169,6 +177,7 @@ def _audited(
         copy_signatures=found.appearance.copy_signatures,
         digest=_digest(found, meaning),
         marked=not found.mask.values.empty if found.mask else None,
+        has_skull=found.has_skull,
     )
 
 

@@ -40,6 +40,21 @@ def agree_on_channels(
     return channels, kept
 
 
+def agree_on_alignment(
+    found: list[Inspected], problems: list[DataProblem], objections: list[str]
+) -> list[Inspected]:
+    fix = "Look at the study, or overrule this with --set reading.check_sequences=false."
+    faults = {
+        each: DataProblem(
+            each.case.name, "sequences", " ".join(each.alignment_doubts).rstrip("."), fix
+        )
+        for each in found
+        if each.alignment_doubts
+    }
+    what = "studies have sequences that may not be aligned"
+    return _leave_out_a_few(found, faults, len(found), what, problems, objections)
+
+
 def agree_on_sequences(
     found: list[Inspected], problems: list[DataProblem], objections: list[str]
 ) -> list[Inspected]:

@@ -19,10 +19,11 @@ from tumorboard.datasets.sparse_slices import SparseSlices, find_sparse_slices
 from tumorboard.datasets.thumbnails import make_thumbnail
 from tumorboard.errors import ScanError
 from tumorboard.scans import BlankScanError, Scan, read_scan, suffix_of
-from tumorboard.scans.masks import open_mask
+from tumorboard.scans.masks import open_as_drawn
 from tumorboard.scans.orientation import Orientation
 from tumorboard.scans.segments import Segments
 from tumorboard.scans.sequence_check import sequence_faults
+from tumorboard.scans.skull import has_skull
 from tumorboard.workers import Executor, Locate, on_threads, usable_cores
 
 # Each thread holds one decoded case, so this bounds the memory in use.
@@ -52,6 +53,8 @@ class Inspected:
     intensity_range: tuple[float, float]
     repairs: tuple[str, ...]
     sequence_faults: tuple[str, ...]
+    alignment_doubts: tuple[str, ...]
+    has_skull: bool | None
     appearance: Appearance
     signature: bytes
     file_digest: bytes
@@ -102,6 +105,8 @@ def _inspect(named: tuple[Case, str], locate: Locate) -> Inspected | DataProblem
     except ScanError as error:
         return DataProblem.from_error(mask_name, "bad_mask", error)
 
+    if scan.alignment:
+        case = replace(case, source=replace(case.source, movements=scan.alignment.movements))
     array, spacing = _in_ras_order(scan.array, scan)
     thumbnail, pixel_digest = make_thumbnail(array), _array_digest(array)
     return Inspected(
@@ -114,6 +119,8 @@ def _inspect(named: tuple[Case, str], locate: Locate) -> Inspected | DataProblem
         intensity_range=(float(array.min()), float(array.max())),
         repairs=scan.repairs,
         sequence_faults=sequence_faults(scan),
+        alignment_doubts=scan.alignment.doubts if scan.alignment else (),
+        has_skull=has_skull(scan),
         appearance=Appearance.of(array, thumbnail, pixel_digest),
         signature=signature_of(thumbnail, pixel_digest),
         file_digest=_files_digest(file for part in local.source.parts for file in part.files),
@@ -123,8 +130,9 @@ def _inspect(named: tuple[Case, str], locate: Locate) -> Inspected | DataProblem
 
 
 def _inspect_mask(path: Path, name: str, scan: Scan, reading: MaskReading) -> InspectedMask:
-    mask = open_mask(path, scan, name, reading.trust_voxel_order)
-    labels, ignored = reading.split(mask.values)
+    mask, carry = open_as_drawn(path, scan, name, reading.trust_voxel_order)
+    stored = carry(mask.values)
+    labels, ignored = reading.split(stored)
     if ignored.all():
         raise ScanError(f"{name}: every voxel has the ignore label. Draw it, or remove the case.")
     if mask.segments is None:
@@ -132,7 +140,6 @@ def _inspect_mask(path: Path, name: str, scan: Scan, reading: MaskReading) -> In
     else:
         values = MaskValues(frozenset(mask.segments))
     # A 0/255 mask and a 0/1 mask of the same outline are the same mask.
-    stored = mask.values
     outline = stored > 0 if values.values == {255} and not ignored.any() else stored
     return InspectedMask(
         name=name,
@@ -140,7 +147,7 @@ def _inspect_mask(path: Path, name: str, scan: Scan, reading: MaskReading) -> In
         digest=_array_digest(_in_ras_order(outline[None], scan)[0]),
         segments=mask.segments,
         measures=measure_labels(labels, values.values, scan),
-        sparse=find_sparse_slices(stored),
+        sparse=find_sparse_slices(mask.values),
         has_ignored=bool(ignored.any()),
         by_voxel_order=mask.by_voxel_order,
     )

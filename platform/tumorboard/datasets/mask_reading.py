@@ -8,7 +8,7 @@ import numpy as np
 from tumorboard.datasets.mask_scheme import MaskScheme
 from tumorboard.datasets.sparse_slices import SparseSlices, undrawn_voxels
 from tumorboard.errors import ScanError
-from tumorboard.scans.masks import open_mask
+from tumorboard.scans.masks import open_as_drawn
 from tumorboard.scans.scan import Scan
 
 
@@ -25,10 +25,10 @@ class MaskReading:
         self, path: Path, scan: Scan, scheme: MaskScheme, name: str
     ) -> tuple[np.ndarray, np.ndarray]:
         """The labels, and the voxels that are left out of the loss and the scores."""
-        stored = open_mask(path, scan, trust_voxel_order=self.trust_voxel_order).values
-        labels, ignored = self.split(stored)
+        drawn, carry = open_as_drawn(path, scan, trust_voxel_order=self.trust_voxel_order)
+        labels, ignored = self.split(carry(drawn.values))
         if self.sparse:
-            ignored |= undrawn_voxels(stored, self.sparse)
+            ignored |= carry(undrawn_voxels(drawn.values, self.sparse))
         if not self.renumbering:
             return scheme.encode(labels, name), ignored
         old, new = np.array([(0, 0), *sorted(self.renumbering)]).T

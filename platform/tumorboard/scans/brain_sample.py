@@ -23,12 +23,28 @@ class BrainSample:
     images: np.ndarray
     """(channels, *shape). Single voxels, because an average would lose thin vessels."""
     inside: np.ndarray
+    places: list[np.ndarray]
+    """For each axis, the scan's indices that were sampled."""
 
 
 def sample_brain(
     images: Sequence[np.ndarray], spacing: Sequence[float] | None
 ) -> BrainSample | None:
     """None for a slice, a slab, a crop, or a body that has not the size and shape of a head."""
+    ends = outline_head(images, spacing)
+    if ends is None:
+        return None
+    places = _spread(ends, _OUTLINE_SAMPLES)
+    brain = _brain(_signal(_pick(images, places)), _sides(ends, spacing))
+    if brain.mean() < _MIN_BRAIN_SHARE:
+        return None
+    fine = _spread(_ends(brain, places), _BRAIN_SAMPLES)
+    nearest = [np.abs(a[:, None] - b).argmin(1) for a, b in zip(fine, places, strict=True)]
+    return BrainSample(_pick(images, fine), brain[np.ix_(*nearest)], fine)
+
+
+def outline_head(images: Sequence[np.ndarray], spacing: Sequence[float] | None) -> _Ends | None:
+    """Where a head, or a brain on its own, starts and stops along each axis."""
     shape = images[0].shape
     if len(shape) != 3 or min(shape) < MIN_SLICES:
         return None
@@ -37,16 +53,13 @@ def sample_brain(
     if not _is_rounded(head):
         return None
     ends = _ends(head, places)
-    sides = np.ptp(ends, axis=1) * np.array(spacing) if spacing else np.full(3, _USUAL_WIDTH_MM)
-    if not HEAD_WIDTHS_MM[0] <= np.median(sides) <= HEAD_WIDTHS_MM[1]:
-        return None
-    places = _spread(ends, _OUTLINE_SAMPLES)
-    brain = _brain(_signal(_pick(images, places)), sides)
-    if brain.mean() < _MIN_BRAIN_SHARE:
-        return None
-    fine = _spread(_ends(brain, places), _BRAIN_SAMPLES)
-    nearest = [np.abs(a[:, None] - b).argmin(1) for a, b in zip(fine, places, strict=True)]
-    return BrainSample(_pick(images, fine), brain[np.ix_(*nearest)])
+    return (
+        ends if HEAD_WIDTHS_MM[0] <= np.median(_sides(ends, spacing)) <= HEAD_WIDTHS_MM[1] else None
+    )
+
+
+def _sides(ends: _Ends, spacing: Sequence[float] | None) -> np.ndarray:
+    return np.ptp(ends, axis=1) * np.array(spacing) if spacing else np.full(3, _USUAL_WIDTH_MM)
 
 
 def spread_voxels(image: np.ndarray) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""Making grids, and moving arrays between grids that differ only in axis order and direction."""
+"""Making grids, and moving arrays between them."""
 
 import itertools
 from collections.abc import Sequence
@@ -12,6 +12,7 @@ from tumorboard.scans.scan import Grid
 
 LPS_TO_RAS = np.diag([-1.0, -1.0, 1.0, 1.0])
 MAX_SHEAR_COSINE = 0.01  # directions rounded to three decimals stay well under this
+_MAX_TILT_COSINE = 0.72  # 46 degrees; a gantry tilts by 30 at most
 MAX_OFFSET_VOXELS = 0.25
 
 # Where rows and columns run, in RAS, on a radiologist's screen: sagittal, coronal, axial.
@@ -32,15 +33,65 @@ def known_spacing(values: Sequence[float]) -> tuple[float, ...] | None:
 def placed_grid(shape: Sequence[int], affine: np.ndarray, header: object | None = None) -> Grid:
     if not is_invertible(affine):
         raise ScanError("its header gives a voxel no size or direction. Export it again.")
-    spacing = np.linalg.norm(affine[:3, :3], axis=0)
-    directions = affine[:3, :3] / spacing
-    shear = np.abs(directions.T @ directions - np.eye(3)).max()
-    if shear > MAX_SHEAR_COSINE:
+    grid = Grid(
+        tuple(map(int, shape)),
+        tuple(np.linalg.norm(affine[:3, :3], axis=0).tolist()),
+        affine,
+        header,
+    )
+    if _shear(affine) > (MAX_SHEAR_COSINE if 1 in grid.shape else _MAX_TILT_COSINE):
         raise ScanError(
-            f"its axes are sheared by {np.degrees(np.arcsin(min(shear, 1))):.1f} degrees, as by a "
-            "tilted gantry. Resample it onto a grid with right angles."
+            f"its axes are sheared by {np.degrees(np.arcsin(min(_shear(affine), 1))):.1f} degrees. "
+            "Resample it onto a grid with right angles."
         )
-    return Grid(tuple(map(int, shape)), tuple(spacing.tolist()), affine, header)
+    return grid
+
+
+def _shear(affine: np.ndarray) -> float:
+    directions = affine[:3, :3] / np.linalg.norm(affine[:3, :3], axis=0)
+    return float(np.abs(directions.T @ directions - np.eye(3)).max())
+
+
+def straightened(grid: Grid) -> Grid:
+    """For a sheared grid, one with right angles that has the same slices and holds all of it."""
+    if grid.affine is None or _shear(grid.affine) <= MAX_SHEAR_COSINE:
+        return grid
+    directions, skew = np.linalg.qr(grid.affine[:3, :3])
+    affine = grid.affine.copy()
+    affine[:3, :3] = directions * np.diag(skew)
+    corners = np.linalg.solve(affine, grid.affine @ _corners(grid.shape))[:3].round()
+    affine[:3, 3] += affine[:3, :3] @ corners.min(1)
+    return replace(placed_grid(np.ptp(corners, 1) + 1, affine, grid.header), stored=grid)
+
+
+def resample(
+    array: np.ndarray,
+    grid: Grid,
+    target: Grid,
+    movement: np.ndarray | None = None,
+    air: float | None = None,
+) -> np.ndarray:
+    """One volume on the target grid: an image if `air` says what lies outside, or else a mask.
+
+    `movement` takes a position by the target's header to the same anatomy by the volume's.
+    """
+    import SimpleITK
+
+    assert grid.affine is not None and target.affine is not None
+    placed = target.affine if movement is None else movement @ target.affine
+    # In voxel indices, last axis first as ITK sees an array, so that a grid may be sheared.
+    to_index = np.linalg.solve(grid.affine, placed)[2::-1]
+    image = SimpleITK.GetImageFromArray(array.view(np.uint8) if array.dtype == bool else array)
+    result = SimpleITK.Resample(
+        image,
+        target.shape[::-1],
+        SimpleITK.AffineTransform(to_index[:, 2::-1].ravel(), to_index[:, 3]),
+        SimpleITK.sitkNearestNeighbor if air is None else SimpleITK.sitkLinear,
+        defaultPixelValue=air or 0.0,
+        outputPixelType=image.GetPixelID() if air is None else SimpleITK.sitkFloat32,
+    )
+    values = SimpleITK.GetArrayFromImage(result)
+    return values.view(array.dtype) if air is None else values
 
 
 def as_slice(array: np.ndarray, grid: Grid) -> tuple[np.ndarray, Grid]:
@@ -66,9 +117,11 @@ def as_slice(array: np.ndarray, grid: Grid) -> tuple[np.ndarray, Grid]:
 
 
 def as_stored(mask: np.ndarray, grid: Grid) -> tuple[np.ndarray, Grid]:
-    """Undoes `as_slice` for a mask."""
+    """Undoes `as_slice` or `straightened` for a mask."""
     if grid.stored is None:
         return mask, grid
+    if len(grid.shape) == 3:
+        return resample(mask, grid, grid.stored), grid.stored
     if grid.stored.affine is None:
         return mask.T.reshape(grid.stored.shape), grid.stored
     return align(mask[None], grid, grid.stored, "its scan")[0], grid.stored
@@ -101,12 +154,15 @@ def align(array: np.ndarray, grid: Grid, target: Grid, target_name: str) -> np.n
     if len(set(order)) < 3 or tuple(shape[axis] for axis in order) != target_shape:
         raise ScanError(f"its axes do not run along those of {target_name}. {fix}")
     flips = [bool(to_own_index[own, axis] < 0) for axis, own in enumerate(order)]
-    corners = np.array(list(itertools.product(*[(0, n - 1) for n in target_shape], [1]))).T
-    offsets = (to_own_index - _undo(shape, order, flips)) @ corners
+    offsets = (to_own_index - _undo(shape, order, flips)) @ _corners(target_shape)
     if np.abs(offsets).max() > MAX_OFFSET_VOXELS:
         distance = np.linalg.norm(affine @ offsets, axis=0).max()
         raise ScanError(f"it lies up to {distance:.3g} mm off the grid of {target_name}. {fix}")
     return _rearrange(array.reshape(-1, *shape), order, flips).reshape(-1, *target.shape)
+
+
+def _corners(shape: Sequence[int]) -> np.ndarray:
+    return np.array(list(itertools.product(*[(0, n - 1) for n in shape], [1]))).T
 
 
 def _rearrange(array: np.ndarray, order: Sequence[int], flips: Sequence[bool]) -> np.ndarray:

@@ -1,11 +1,14 @@
 """Reading a mask onto its scan's grid."""
 
+from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
-from tumorboard.errors import ScanError
+from tumorboard.errors import LimitError, ScanError
 from tumorboard.scans.channels import luminance
+from tumorboard.scans.drawn_on import possible_grids
 from tumorboard.scans.failures import blamed_on, decoding
 from tumorboard.scans.formats import DICOM, NRRD, format_of
 from tumorboard.scans.geometry import align, as_slice, as_stored
@@ -33,26 +36,58 @@ def open_mask(
     path: Path, scan: Scan, name: str | None = None, trust_voxel_order: bool = False
 ) -> StoredMask:
     """A mask on its scan's grid, with its segments if the file describes any."""
-    with blamed_on(name or path.name):
-        if (file_format := format_of(path)) is DICOM:
-            from tumorboard.scans.formats import dicom_seg_reader
+    mask, carry = open_as_drawn(path, scan, name, trust_voxel_order)
+    return replace(mask, values=carry(mask.values))
 
+
+def open_as_drawn(
+    path: Path, scan: Scan, name: str | None = None, trust_voxel_order: bool = False
+) -> tuple[StoredMask, Callable[[np.ndarray], np.ndarray]]:
+    """A mask on the grid of the sequence that it was drawn on, and the way to its scan's grid."""
+    with blamed_on(name or path.name):
+        place, series = _reader(path)
+        choices = possible_grids(scan, path, series)
+        errors = []
+        for trusting in sorted({False, trust_voxel_order}):
+            for grid, carry in choices:
+                try:
+                    return place(grid, trusting), carry
+                except LimitError:
+                    raise
+                except ScanError as error:
+                    errors.append(error)
+        raise errors[-len(choices)]
+
+
+def _reader(path: Path) -> tuple[Callable[[Grid, bool], StoredMask], set[str]]:
+    """What puts the mask on a grid, and the DICOM series that it says it was drawn on."""
+    if (file_format := format_of(path)) is DICOM:
+        from tumorboard.scans.formats import dicom_seg_reader
+
+        def read_dicom(grid: Grid, _: bool) -> StoredMask:
             with decoding(DICOM.name):
-                if dicom_seg_reader.is_segmentation(path):
-                    return dicom_seg_reader.read(path, scan.grid)
-        decoded = decode([path], as_mask=True)
+                return dicom_seg_reader.read(path, grid)
+
+        with decoding(DICOM.name):
+            if dicom_seg_reader.is_segmentation(path):
+                return read_dicom, DICOM.module.referenced_series(path)
+    decoded = decode([path], as_mask=True)
+
+    def read(grid: Grid, trust_voxel_order: bool) -> StoredMask:
         if file_format is NRRD:
             from tumorboard.scans.formats import slicer_segments
 
             with decoding(NRRD.name):
-                if mask := slicer_segments.read(path, decoded, scan.grid):
+                if mask := slicer_segments.read(path, decoded, grid):
                     return mask
         array = _picture_values(decoded.array) if decoded.colour else decoded.array
         if len(array) > 1:
             raise ScanError(
                 f"it has {len(array)} channels. Save a mask as one, with a number for each label."
             )
-        return _placed(array[0], decoded.grid, scan.grid, trust_voxel_order)
+        return _placed(array[0], decoded.grid, grid, trust_voxel_order)
+
+    return read, set()
 
 
 def _placed(values: np.ndarray, grid: Grid, target: Grid, trust_voxel_order: bool) -> StoredMask:

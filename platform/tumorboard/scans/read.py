@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import cycle
 from pathlib import Path
 
 import numpy as np
@@ -12,21 +13,36 @@ from tumorboard.scans.dataset_json import declared_channels
 from tumorboard.scans.failures import BlankScanError, blamed_on, decoding
 from tumorboard.scans.formats import DICOM, MATLAB, Decoded, format_of
 from tumorboard.scans.formats.detached import with_data_attached
-from tumorboard.scans.geometry import align, as_slice
+from tumorboard.scans.geometry import as_slice, straightened
 from tumorboard.scans.scan import Annotations, Part, Scan, ScanSource
 from tumorboard.scans.sequences import COLOUR, GREY, SEQUENCES, NumberedChannels, numbered
+from tumorboard.scans.study import SequenceImage, describe_alignment, join_sequences
 
 
 def read_scan(source: ScanSource, *, allow_blank: bool = False) -> Scan:
     """Reads a scan. One with a single value throughout is refused unless `allow_blank` is set."""
     with blamed_on(source.name):
-        decoded, channels = _read_parts(source.parts)
-        array, repairs = _finite(decoded.array)
-        channels, modality = _declared_names(channels, source.parts[0].files[0].parent)
+        parts = _read_parts(source.parts)
+        found = parts[0][1] if len(parts) == 1 else tuple(names[0] for _, names in parts)
+        channels, modality = _declared_names(found, source.parts[0].files[0].parent)
+        arrays = [channel for decoded, _ in parts for channel in decoded.array]
         if not allow_blank:
-            _refuse_blank(array, channels)
-    modality = decoded.modality or modality or ("MR" if set(channels) & set(SEQUENCES) else None)
-    return Scan(source.name, array, decoded.grid, channels, modality, decoded.repairs + repairs)
+            _refuse_blank(arrays, channels)
+        first, alignment = parts[0][0], None
+        array, grid = first.array, first.grid
+        if len(parts) > 1 or straightened(grid) is not grid:
+            files = [_name_of(part) for part in source.parts]
+            grids = [decoded.grid for decoded, _ in parts for _ in decoded.array]
+            images = list(map(SequenceImage, channels, cycle(files), arrays, grids))
+            # The channels of one file were put together by whoever made it.
+            known = source.movements if len(parts) > 1 else ()
+            array, grid, alignment = join_sequences(images, known)
+    modality = first.modality or modality or ("MR" if set(channels) & set(SEQUENCES) else None)
+    repairs = tuple(repair for decoded, _ in parts for repair in decoded.repairs)
+    repairs += describe_alignment(alignment, grid) if alignment else ()
+    return Scan(
+        source.name, array, grid, channels, modality, repairs, source.chosen_series, alignment
+    )
 
 
 def read_annotations(path: Path, name: str | None = None) -> Annotations:
@@ -69,34 +85,36 @@ def without_alpha(picture: np.ndarray) -> np.ndarray:
     return picture[:3]
 
 
-def _read_parts(parts: Sequence[Part]) -> tuple[Decoded, tuple[str, ...]]:
+def _name_of(part: Part) -> str:
+    return part.files[0].name if len(part.files) == 1 else f"series {part.channel}"
+
+
+def _read_parts(parts: Sequence[Part]) -> list[tuple[Decoded, tuple[str, ...]]]:
+    """Each with the names of its channels."""
     if len(parts) == 1:
-        return _read_part(parts[0])
-    first: Decoded | None = None
-    arrays, channels, repairs = [], [], list[str]()
-    for position, part in enumerate(parts):
-        with blamed_on(part.files[0].name if len(part.files) == 1 else f"series {part.channel}"):
+        return [_read_part(parts[0])]
+    channels = [part.channel or str(position) for position, part in enumerate(parts)]
+    if len(set(channels)) < len(channels):
+        raise ScanError(f"a sequence is given twice ({', '.join(channels)}). Give each once.")
+    read: list[tuple[Decoded, tuple[str, ...]]] = []
+    for part, channel in zip(parts, channels, strict=True):
+        with blamed_on(_name_of(part)):
             decoded, names = _read_part(part)
             if len(names) > 1:
                 raise ScanError(f"it holds {len(names)} channels. Give each sequence its own file.")
-            first = first or decoded
             limits.check_size((len(parts), *decoded.grid.shape), decoded.array.itemsize)
-            arrays.append(align(decoded.array, decoded.grid, first.grid, parts[0].files[0].name))
-        channels.append(part.channel or str(position))
-        repairs += (f"{channels[-1]}: {repair}" for repair in decoded.repairs)
-    assert first is not None
-    if len(set(channels)) < len(channels):
-        raise ScanError(f"a sequence is given twice ({', '.join(channels)}). Give each once.")
-    return replace(first, array=np.concatenate(arrays), repairs=tuple(repairs)), tuple(channels)
+        repairs = tuple(f"{channel}: {repair}" for repair in decoded.repairs)
+        read.append((replace(decoded, repairs=repairs), (channel,)))
+    return read
 
 
 def _read_part(part: Part) -> tuple[Decoded, tuple[str, ...]]:
     decoded = decode(part.files)
-    if decoded.colour:
-        decoded = replace(decoded, array=without_alpha(decoded.array))
-    if len(decoded.array) == 1:
+    array, repairs = _finite(without_alpha(decoded.array) if decoded.colour else decoded.array)
+    decoded = replace(decoded, array=array, repairs=decoded.repairs + repairs)
+    if len(array) == 1:
         return decoded, (part.channel,) if part.channel else GREY
-    return decoded, COLOUR if decoded.colour else numbered(len(decoded.array))
+    return decoded, COLOUR if decoded.colour else numbered(len(array))
 
 
 def _declared_names(channels: tuple[str, ...], folder: Path) -> tuple[tuple[str, ...], str | None]:
@@ -131,7 +149,7 @@ def _finite(array: np.ndarray) -> tuple[np.ndarray, tuple[str, ...]]:
     return array, (repair,) if replaced else ()
 
 
-def _refuse_blank(array: np.ndarray, channels: tuple[str, ...]) -> None:
+def _refuse_blank(array: list[np.ndarray], channels: tuple[str, ...]) -> None:
     blank = [name for name, each in zip(channels, array, strict=True) if each.min() == each.max()]
     fix = "Check the export, or leave it out."
     if len(blank) == len(channels):

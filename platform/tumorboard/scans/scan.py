@@ -6,6 +6,7 @@ from typing import Self
 
 import numpy as np
 
+from tumorboard.scans.choice import SeriesChoice
 from tumorboard.workers import Locate
 
 
@@ -24,7 +25,33 @@ class Grid:
     slice_affine: np.ndarray | None = None
     """(row, column, 0) to RAS millimetres, for a slice that has a place in the world."""
     stored: "Grid | None" = None
-    """For a slice that its file holds as a volume one voxel thick, the grid of that volume."""
+    """The file's own grid, where that is sheared, or holds a slice as a volume one voxel thick."""
+    midline: tuple[float, float, float, float] | None = None
+    """The plane between the hemispheres, in RAS. Set when a scan is prepared for a prediction."""
+
+
+Movements = tuple[tuple[str, tuple[float, ...]], ...]
+"""Each channel that had to be moved, with its `Acquired.movement` row by row."""
+
+
+@dataclass(frozen=True, eq=False)
+class Acquired:
+    """Where one sequence lay before its study was put on one grid."""
+
+    channel: str
+    grid: Grid
+    movement: np.ndarray | None
+    """From a position in the reference to the same anatomy here. None where they are the same."""
+
+
+@dataclass(frozen=True, eq=False)
+class Alignment:
+    reference: str
+    """The channel whose grid the study has."""
+    acquired: tuple[Acquired, ...]
+    movements: Movements
+    doubts: tuple[str, ...]
+    """A sentence for each sequence that may be misplaced. They name no file."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,6 +65,9 @@ class Scan:
     """"CT" or "MR", where the files say."""
     repairs: tuple[str, ...] = ()
     """A sentence for each thing that was put right on reading."""
+    chosen_series: tuple[SeriesChoice, ...] = ()
+    alignment: Alignment | None = None
+    """For a study of several files or series, and for a sheared volume."""
 
 
 @dataclass(frozen=True)
@@ -54,6 +84,9 @@ class ScanSource:
 
     name: str
     parts: tuple[Part, ...]
+    chosen_series: tuple[SeriesChoice, ...] = ()
+    movements: Movements | None = None
+    """What an earlier reading found, so that the study is registered only once."""
 
     @property
     def files(self) -> list[Path]:

@@ -74,6 +74,12 @@ def read_tags(path: Path, keywords: list[str]) -> Dataset:
         return pydicom.dcmread(file, force=True, stop_before_pixels=True, specific_tags=keywords)
 
 
+def referenced_series(path: Path) -> set[str]:
+    """The UIDs of the series on which a SEG or an RTSTRUCT was drawn."""
+    tags = read_tags(path, ["ReferencedSeriesSequence", "ReferencedFrameOfReferenceSequence"])
+    return {str(one.value) for one in tags.iterall() if one.keyword == "SeriesInstanceUID"}
+
+
 def read_file(path: Path) -> Dataset:
     limits.check_file(path)
     # From memory, where an element that claims gigabytes gets only the bytes that are there.
@@ -99,7 +105,7 @@ def _check_deflated(file: BinaryIO) -> None:
 
 
 def _check_is_scan(dataset: Dataset, first: Dataset) -> None:
-    if dataset.get("Modality") == "SEG":
+    if dataset.get("Modality") in ("SEG", "RTSTRUCT"):
         raise ScanError("it is a DICOM segmentation, not a scan. Give the series it was drawn on.")
     if not any(f"{kind}PixelData" in dataset for kind in ("", "Float", "DoubleFloat")):
         raise ScanError(f"it holds no image, or is cut off before the end of one. {COPY_AGAIN}")
