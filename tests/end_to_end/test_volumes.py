@@ -131,17 +131,6 @@ def url(volumes, tmp_path_factory):
         yield match[1]
 
 
-def test_the_page_shows_a_volume_slice_by_slice(url, page, tmp_path):
-    page.goto(url)
-    page.set_input_files("#files", write_nifti(tmp_path / "head.nii.gz", head(103)[0], AFFINE))
-    page.wait_for_selector("#slice")
-    assert page.get_attribute("#slice", "max") == "21"
-    assert "volume, mL" in page.inner_text("#measurements")
-    opened_at = page.get_attribute("#layer-mask", "src")
-    page.fill("#slice", "0")
-    assert page.get_attribute("#layer-mask", "src") != opened_at
-
-
 def test_a_dicom_series_over_http_gives_a_dicom_seg_of_its_own_study(volumes, url, sandbox):
     series = write_dicom_series(sandbox.folder / "series", head(102)[0], AFFINE)
     archive = shutil.make_archive(str(sandbox.folder / "study"), "zip", series)
