@@ -27,8 +27,8 @@ def with_weights(sandbox):
 
 def test_the_planners_own_members_learn_within_the_time_limit(with_weights):
     started = time.monotonic()
-    with_weights.run("train", JOBS / "train_all.yaml", "--store", "store", "--time-limit", "75s")
-    assert time.monotonic() - started < 75
+    with_weights.run("train", JOBS / "train_all.yaml", "--store", "store", "--time-limit", "90s")
+    assert time.monotonic() - started < 90
     manifest = manifest_of(*with_weights.folder.glob("store/2*"))
     members = [member for panel in manifest["panels"] for member in panel["members"]]
     assert len(members) >= 4 and all(member["pretrained_weights"] for member in members)

@@ -8,6 +8,7 @@ from pydantic import Field
 from tumorboard.bundles.skulls import Skulls
 from tumorboard.ensemble.calibration import Calibration
 from tumorboard.ensemble.cascade import Cascade
+from tumorboard.ensemble.quality import Quality
 from tumorboard.ensemble.router import Routing
 from tumorboard.preprocess.preprocessing import Preprocessing
 from tumorboard.schema import Record
@@ -78,6 +79,9 @@ class Panel(Record):
     """The headline score of the served weights, at the members' resolution."""
     cascade: Cascade | None = None
     calibration: Calibration | None = None
+    described_by_answer: bool = False
+    """Whether the knowledge base holds what the members found, and not image statistics."""
+    quality: Quality | None = None
     search_progress: tuple[tuple[float, ...], ...] = ()
     """For each island of the genetic search, the least loss in each generation."""
 
@@ -104,6 +108,8 @@ class MethodResult(Record):
     method: str
     routing: Routing
     validation_loss: float | None
+    task: AnyTask | None = None
+    """With the method's own decoding, if that is not the served one."""
     test: Scores | None = None
 
     @property

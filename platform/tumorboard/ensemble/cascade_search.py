@@ -10,6 +10,7 @@ from tumorboard.ensemble.cascade import Cascade, among, focus_on, pasted, regret
 from tumorboard.ensemble.fusion import fuse
 from tumorboard.ensemble.knowledge_base import KnowledgeBase
 from tumorboard.ensemble.predictions import OutOfFold
+from tumorboard.ensemble.router import Routing
 from tumorboard.preprocess.windows import count_windows
 from tumorboard.tasks.intervals import headline, resampled
 from tumorboard.tasks.task import Task
@@ -35,6 +36,7 @@ class CascadeSearch:
     """The members' weights for each case."""
     knowledge: KnowledgeBase
     predictions: OutOfFold
+    routing: Routing
 
     def best(self) -> Cascade | None:
         """The rule that saves most work within the task's tolerance, if any saves enough."""
@@ -43,7 +45,7 @@ class CascadeSearch:
             return None
         order = used[self.costs[used].argsort(kind="stable")]
         waves = [np.isin(np.arange(len(self.costs)), order[:n]) for n in range(1, len(order))]
-        compare = partial(_compare, self.task, self.sliding_window, waves[:_MOST_WAVES])
+        compare = partial(_compare, self.task, self.routing, self.sliding_window, waves[:_MOST_WAVES])
         by_wave = zip(*self.predictions.map(compare, self.weights), strict=True)
         fit = self._focusing if self.sliding_window else self._stopping
         found = [
@@ -100,6 +102,7 @@ class CascadeSearch:
 
 def _compare(
     task: Task,
+    routing: Routing,
     window: tuple[int, ...] | None,
     waves: Sequence[np.ndarray],
     members: list[np.ndarray],
@@ -107,10 +110,10 @@ def _compare(
     weights: np.ndarray,
 ) -> list[tuple[float, np.ndarray, np.ndarray]]:
     """For each wave: its uncertainty or the windows spared, its counts, and the whole panel's."""
-    late, real, rows = fuse(members, weights), truth > 0.5, []
+    late, real, rows = fuse(members, routing.by_output(weights)), truth > 0.5, []
     together = task.count(task.cleaned(late), real)
     for wave in waves:
-        early = fuse(members, among(weights, wave))
+        early = fuse(members, routing.by_output(among(weights, wave)))
         if window:
             focus = focus_on(early, window) or (slice(None),)
             part, whole = (count_windows(one.shape[1:], window) for one in (late[focus], late))

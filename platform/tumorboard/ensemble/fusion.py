@@ -2,17 +2,25 @@
 
 from collections.abc import Sequence
 from functools import reduce
+from itertools import compress
 
 import numpy as np
 
 from tumorboard.ensemble.samples import Samples
 
 _GREEDY_PICKS = 20
+_LEAST_WEIGHT_TO_DISSENT = 0.1
 
 
 def fuse(members: Sequence[np.ndarray], weights: np.ndarray) -> np.ndarray:
-    shares = zip(members, weights.tolist(), strict=True)
-    return reduce(np.add, (weight * member for member, weight in shares if weight))
+    """`weights` are (members,), or (members, outputs)."""
+    shares = zip(members, weights.astype(members[0].dtype), strict=True)
+    return reduce(np.add, ((member.T * weight).T for member, weight in shares if weight.any()))
+
+
+def with_a_say(members: Sequence[np.ndarray], weights: np.ndarray) -> list[np.ndarray]:
+    overall = weights.reshape(len(members), -1).mean(1)
+    return list(compress(members, overall >= min(_LEAST_WEIGHT_TO_DISSENT, overall.max() / 2)))
 
 
 def best_single(samples: Samples) -> np.ndarray:

@@ -1,12 +1,11 @@
-"""The genetic search: populations of weightings, and migration between islands."""
+"""The genetic search: populations of candidates, and migration between islands."""
 
 from collections.abc import Sequence
-from typing import Annotated
+from typing import Annotated, Protocol
 
 import numpy as np
 from pydantic import Field
 
-from tumorboard.ensemble.samples import Samples
 from tumorboard.schema import ANY_CASE, Record
 
 _MIGRANTS = 2
@@ -21,16 +20,20 @@ class SearchOptions(Record):
     loss: Annotated[str | None, ANY_CASE] = None
 
 
-def first_population(members: int, size: int, random: np.random.Generator) -> np.ndarray:
-    """Random weightings, with the plain mean and some single members among them."""
-    population = random.dirichlet(np.ones(members), size)
-    alone = random.permutation(np.eye(members))[: size // 4]
-    population[0], population[1 : 1 + len(alone)] = 1 / members, alone
-    return population
+class Problem(Protocol):
+    @property
+    def genes(self) -> int: ...
+
+    def first_population(self, size: int, random: np.random.Generator) -> np.ndarray: ...
+
+    def feasible(self, genes: np.ndarray) -> np.ndarray:
+        """The nearest candidates to these that are allowed."""
+
+    def mean_losses(self, candidates: np.ndarray) -> np.ndarray: ...
 
 
 def evolve(
-    samples: Samples, population: np.ndarray, generations: int, seed: int
+    problem: Problem, population: np.ndarray, generations: int, seed: int
 ) -> tuple[np.ndarray, list[float]]:
     """The population some generations on, best first, and each generation's least loss."""
     import pygad
@@ -40,14 +43,13 @@ def evolve(
     def mutate(offspring: np.ndarray, _: pygad.GA) -> np.ndarray:
         # pygad's own mutation can leave the bounds.
         spread = random.choice([0.01, 0.05, 0.2], (len(offspring), 1))
-        genes = (offspring + spread * random.normal(size=offspring.shape)).clip(1e-9)
-        return genes / genes.sum(1, keepdims=True)
+        return problem.feasible(offspring + spread * random.normal(size=offspring.shape))
 
     search = pygad.GA(
         initial_population=population,
         num_generations=generations,
         num_parents_mating=len(population) // 2,
-        fitness_func=lambda _, candidates, __: (-samples.mean_losses(candidates)).tolist(),
+        fitness_func=lambda _, candidates, __: (-problem.mean_losses(candidates)).tolist(),
         fitness_batch_size=len(population),
         parent_selection_type="tournament",
         crossover_type="uniform",
@@ -69,6 +71,6 @@ def migrate(islands: Sequence[np.ndarray]) -> list[np.ndarray]:
     ]
 
 
-def champion(samples: Samples, islands: Sequence[np.ndarray]) -> np.ndarray:
+def champion(problem: Problem, islands: Sequence[np.ndarray]) -> np.ndarray:
     leaders = np.array([population[0] for population in islands])
-    return leaders[samples.mean_losses(leaders).argmin()]
+    return leaders[problem.mean_losses(leaders).argmin()]

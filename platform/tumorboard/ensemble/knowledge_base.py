@@ -10,6 +10,7 @@ from safetensors.numpy import load_file, save_file
 from tumorboard.workers import usable_cores
 
 _SEARCH_BREADTH = 64
+_NEARBY = 8
 _MOST_CASES_ON_ONE_THREAD = 100_000
 
 
@@ -27,6 +28,8 @@ class KnowledgeBase:
     """(cases, outputs): the sum of the truth."""
     patients: np.ndarray
     """A pseudonym for each case's patient: a number that counts from zero."""
+    qualities: np.ndarray | None = None
+    """How good the panel's answer was: for a mask, its Dice. Format 1 has none."""
 
     @classmethod
     def build(
@@ -57,8 +60,16 @@ class KnowledgeBase:
 
     def save(self, index_file: Path, cases_file: Path) -> None:
         self.index.save_index(str(index_file))
-        names = ("centre", "scale", "losses", "misses", "amounts", "patients")
-        save_file({name: np.ascontiguousarray(getattr(self, name)) for name in names}, cases_file)
+        arrays = {name: one for name, one in vars(self).items() if isinstance(one, np.ndarray)}
+        save_file({name: np.ascontiguousarray(one) for name, one in arrays.items()}, cases_file)
+
+    def nearby(
+        self, descriptor: np.ndarray, not_of_patient: int | None = None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The `qualities` and `amounts` of the nearest cases."""
+        assert self.qualities is not None
+        cases = self.neighbours(descriptor, _NEARBY, not_of_patient)[0]
+        return self.qualities[cases], self.amounts[cases]
 
     def neighbours(
         self, descriptor: np.ndarray, count: int, not_of_patient: int | None = None

@@ -1,12 +1,15 @@
 """Fitting the ways of weighing one task's members: each alone, and each of the job's ensembles."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
 from tumorboard.ensemble.fusion import best_single, greedy_selection
+from tumorboard.ensemble.genetic import Problem
+from tumorboard.ensemble.joint_search import JointProblem
+from tumorboard.tasks import Task
 from tumorboard.ensemble.knowledge_base import KnowledgeBase
 from tumorboard.ensemble.router import Routing, route
 from tumorboard.ensemble.rules import EnsembleSpec
@@ -19,6 +22,8 @@ class Method:
     routing: Routing
     loss: float | None = None
     """On validation patients, each held out from the weights that scored them."""
+    task: Task | None = None
+    """With this method's own decoding, if it has one."""
 
 
 @dataclass(frozen=True)
@@ -28,8 +33,10 @@ class WeightSearch:
     members: Sequence[str]
     specs: Sequence[EnsembleSpec]
     samples: Samples | None = None
+    joint: JointProblem | None = None
+    """What `routed` searches in place of the weights alone, if the task has a decoding."""
 
-    def search_problems(self) -> list[Samples]:
+    def search_problems(self) -> list[Problem]:
         """What the genetic search must solve before `methods` can be called."""
         if not self.samples or self.samples.patient_count < FEWEST_PATIENTS:
             return []
@@ -37,7 +44,7 @@ class WeightSearch:
             problem
             for spec in self.specs
             if spec.searches
-            for problem in problems(self.samples.of_members(self._places(spec)))
+            for problem in self._problems(spec, self.samples)
         ]
 
     def methods(self, searched: Sequence[np.ndarray] = ()) -> dict[str, Method]:
@@ -75,22 +82,55 @@ class WeightSearch:
             return {spec.title: self._fixed(given)}
 
         own = problems(samples.of_members(places))
-        searched = Weights.of(samples, [next(answers) @ spread for _ in own])
+        found = [next(answers) for _ in own]
+        if joint := self._joint(spec):
+            searched, shrunk, plain = (
+                self._jointly(samples, joint, [trust * genes for genes in found], spread)
+                for trust in (1, joint.trust(found), 0)
+            )
+        else:
+            weights = Weights.of(samples, [one @ spread for one in found])
+            searched, shrunk, plain = (
+                (one, self._fixed(*one))
+                for one in (weights, shrink(samples, weights, given), Weights(given, given))
+            )
         if spec.rule == "genetic":
-            return {spec.title: self._fixed(*searched)}
-        shrunk = shrink(samples, searched, given)
+            return {spec.title: searched[1]}
+
+        def simple(rule: Callable[[Samples], np.ndarray]) -> Method:
+            return self._fixed(*Weights.of(samples, [rule(one) @ spread for one in own]))
+
         rivals = {
-            "plain mean": Weights(given, given),
-            "best single": Weights.of(samples, [best_single(one) @ spread for one in own]),
-            "greedy selection": Weights.of(
-                samples, [greedy_selection(one) @ spread for one in own]
-            ),
-            "genetic search": searched,
-            "genetic search, shrunk": shrunk,
+            "plain mean": plain[1],
+            "best single": simple(best_single),
+            "greedy selection": simple(greedy_selection),
+            "genetic search": searched[1],
+            "genetic search, shrunk": shrunk[1],
         }
-        routing, held_out = fit_router(samples, knowledge, samples.descriptors, shrunk)
-        methods = {spec.qualified(name): self._fixed(*weights) for name, weights in rivals.items()}
-        return methods | {spec.title: Method(routing, self._loss(held_out))}
+        routing, held_out = fit_router(samples, knowledge, samples.descriptors, shrunk[0])
+        routing = routing.model_copy(update={"emphasis": shrunk[1].routing.emphasis})
+        methods = {spec.qualified(name): method for name, method in rivals.items()}
+        return methods | {spec.title: Method(routing, self._loss(held_out), shrunk[1].task)}
+
+    def _joint(self, spec: EnsembleSpec) -> JointProblem | None:
+        searches = spec.rule == "routed" and len(self._places(spec)) > 1
+        return self.joint.of_members(self._places(spec)) if self.joint and searches else None
+
+    def _problems(self, spec: EnsembleSpec, samples: Samples) -> Sequence[Problem]:
+        joint = self._joint(spec)
+        return joint.problems() if joint else problems(samples.of_members(self._places(spec)))
+
+    def _jointly(
+        self, samples: Samples, joint: JointProblem, genes: Sequence[np.ndarray], spread: np.ndarray
+    ) -> tuple[Weights, Method]:
+        by_output = [spread.T @ joint.weights(one) for one in genes]
+        weights = Weights.of(samples, [one.mean(1) for one in by_output])
+        emphasis = (by_output[0] / weights.overall[:, None].clip(1e-9)).round(4)
+        routing = Routing(
+            weights=tuple(weights.overall),
+            emphasis=tuple(map(tuple, emphasis)) if np.ptp(emphasis, 1).any() else (),
+        )
+        return weights, Method(routing, self._loss(weights.held_out), joint.task(genes[0]))
 
     def _selecting(self, spec: EnsembleSpec, samples: Samples, eligible: np.ndarray) -> Method:
         routing = Routing(

@@ -3,13 +3,14 @@
 import io
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 from tumorboard.datasets.cache import Cache
+from tumorboard.tasks import Task
 from tumorboard.workers import Executor, Locate, Result
 
 BYTE_SCALE = 255
@@ -48,8 +49,17 @@ class OutOfFold:
         )
         return self.executor(partial(_unpacked, function), cases)
 
+    def by_answer(self, task: Task, thumbnails: Iterable[np.ndarray]) -> "OutOfFold":
+        """With each case described by what the members find in it."""
+        described = list(self.map(partial(_described, task), thumbnails))
+        return replace(self, descriptors=np.stack(described))
+
     def _truth(self, case: int) -> np.ndarray:
         return self.members[0].get(case, "target")
+
+
+def _described(task: Task, members: list[np.ndarray], _: np.ndarray, thumbnail: np.ndarray) -> Any:
+    return task.describe(np.mean(members, 0), thumbnail)
 
 
 def _unpacked(function: Callable[..., Result], case: tuple[Any, ...], locate: Locate) -> Result:

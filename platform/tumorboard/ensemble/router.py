@@ -14,6 +14,14 @@ class Routing(Record):
     neighbours: int = 1
     distance_weight: float | None = None
     """If set, the neighbours choose one member instead, and this is the cost of their distance."""
+    emphasis: tuple[tuple[float, ...], ...] = ()
+    """(members, outputs): what each member's weight is multiplied by, for each output."""
+
+    def by_output(self, weights: np.ndarray) -> np.ndarray:
+        if not self.emphasis:
+            return weights
+        emphasised = weights[:, None] * self.emphasis
+        return emphasised / emphasised.sum(0)
 
     @property
     def selects(self) -> bool:

@@ -113,6 +113,10 @@ class Samples:
         return len(self.probabilities)
 
     @property
+    def genes(self) -> int:
+        return self.members
+
+    @property
     def patient_count(self) -> int:
         return int(self.patients.max()) + 1
 
@@ -130,6 +134,17 @@ class Samples:
             row_weights=self.row_weights[rows],
             row_cases=self.row_cases[rows],
         )
+
+    def first_population(self, size: int, random: np.random.Generator) -> np.ndarray:
+        """Random weightings, with the plain mean and some single members among them."""
+        population = random.dirichlet(np.ones(self.members), size)
+        alone = random.permutation(np.eye(self.members))[: size // 4]
+        population[0], population[1 : 1 + len(alone)] = 1 / self.members, alone
+        return population
+
+    def feasible(self, genes: np.ndarray) -> np.ndarray:
+        weights = genes.clip(1e-9)
+        return weights / weights.sum(1, keepdims=True)
 
     def mean_losses(self, candidates: np.ndarray) -> np.ndarray:
         """The loss per patient of each row of (candidates, members) weights."""

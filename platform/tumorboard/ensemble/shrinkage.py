@@ -28,12 +28,12 @@ class Weights(NamedTuple):
     @classmethod
     def of(cls, samples: Samples, by_problem: Sequence[np.ndarray]) -> "Weights":
         """From the answer to each of `problems`."""
-        return cls(by_problem[0], np.array(by_problem[1:])[np.argmax(_folds(samples), 0)])
+        return cls(by_problem[0], np.array(by_problem[1:])[np.argmax(patient_folds(samples.patients), 0)])
 
 
 def problems(samples: Samples) -> list[Samples]:
     """All the samples, then all but each fold."""
-    return [samples, *(samples.of_cases(~fold) for fold in _folds(samples))]
+    return [samples, *(samples.of_cases(~fold) for fold in patient_folds(samples.patients))]
 
 
 def shrink(samples: Samples, searched: Weights, mean: np.ndarray) -> Weights:
@@ -65,9 +65,10 @@ def fit_router(
     return routings[chosen], trials[chosen]
 
 
-def _folds(samples: Samples) -> list[np.ndarray]:
-    count = min(_FOLDS, samples.patient_count)
-    return [samples.patients % count == fold for fold in range(count)]
+def patient_folds(patients: np.ndarray) -> list[np.ndarray]:
+    """For each fold, which of these patients are in it. They count from zero."""
+    count = min(_FOLDS, patients.max() + 1)
+    return [patients % count == fold for fold in range(count)]
 
 
 def _plainest_of_the_best(samples: Samples, trials: Sequence[np.ndarray]) -> int:

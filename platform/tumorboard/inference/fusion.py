@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import combinations
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from tumorboard.bundles.bundle import Bundle
 from tumorboard.bundles.manifest import Panel
 from tumorboard.ensemble.calibration import Calibration
 from tumorboard.ensemble.cascade import pasted
-from tumorboard.ensemble.fusion import fuse
+from tumorboard.ensemble.fusion import fuse, with_a_say
 from tumorboard.errors import ScanError
 from tumorboard.inference.grad_cam import Explainer
 from tumorboard.inference.members import MemberOutput, Members
@@ -22,7 +23,6 @@ from tumorboard.inference.router import RoutingDecision
 UNFAMILIAR = "It is unlike the scans that the model was trained on."
 DISAGREEMENT = "The members disagree."
 FEW_SEQUENCES = "More than one of the sequences that the model takes is missing."
-_LEAST_WEIGHT_TO_DISSENT = 0.1
 _HEDGE_RANGE = (0.6, 0.98)
 
 
@@ -65,31 +65,31 @@ class Fusion:
         return self.on_scan(panel, fusion_input, fused)
 
     def on_scan(self, panel: Panel, fusion_input: FusionInput, fused: np.ndarray) -> np.ndarray:
-        task, decision = panel.task, fusion_input.decisions[panel.task.name]
-        fused = task.as_served(
-            task.assessable(fused, decision.missing_sequences), _calibrator(panel)
-        )
-        if (ood_score := decision.ood_score) > 1:
-            fused = task.hedged(fused, float(np.interp(ood_score, (1, 1.5), _HEDGE_RANGE)))
-        return task.to_scan(fused, fusion_input.origin.placements[task.name])
+        served = _as_served(panel, fusion_input.decisions[panel.task.name], fused)
+        return panel.task.to_scan(served, fusion_input.origin.placements[panel.task.name])
 
     def __call__(self, fusion_input: FusionInput) -> Prediction:
         origin, decisions = fusion_input.origin, fusion_input.decisions.values()
         missing = next(iter(decisions)).missing_sequences
         findings: dict[str, Any] = {"missing_sequences": missing}
-        uncertainties, disagreeing = [], False
+        uncertainties, reasons = [], list[str]()
         for panel in self._manifest.panels:
+            task, decision = panel.task, fusion_input.decisions[panel.task.name]
             fused, voters = self._fuse(panel, fusion_input)
-            probabilities = self.on_scan(panel, fusion_input, fused)
-            found = panel.task.findings(probabilities, origin.grid)
-            findings |= panel.task.qualified(found, missing)
-            fused, *voters = (panel.task.assessable(one, missing) for one in (fused, *voters))
-            uncertainties.append(panel.task.uncertainty(_calibrator(panel)(fused)))
-            disagreeing |= any(
-                panel.task.difference(voter, other) > panel.task.most_disagreement
-                for place, voter in enumerate(voters)
-                for other in voters[:place]
-            )
+            served = _as_served(panel, decision, fused)
+            probabilities = task.to_scan(served, origin.placements[task.name])
+            findings |= task.qualified(found := task.findings(probabilities, origin.grid), missing)
+            fused, *voters = (task.assessable(one, missing) for one in (fused, *voters))
+            uncertainties.append(task.uncertainty(_calibrator(panel)(fused)))
+            differences = (task.difference(*pair) for pair in combinations(voters, 2))
+            reasons += [DISAGREEMENT] * any(one > task.most_disagreement for one in differences)
+            if panel.quality and decision.nearby:
+                signs = task.quality_signs(task.cleaned(fused), voters)
+                expected = task.expected_quality(signs, panel.quality.parameters, *decision.nearby)
+                findings |= task.with_quality(expected)
+                reasons += [task.likely_wrong] * (expected < panel.quality.review_below)
+                if "mask" in found and not found["mask"].any():
+                    uncertainties.append(1 - expected)
             if "region_probabilities" in found:
                 findings["calibrate_regions"] = _calibrator(panel)
             if fusion_input.images and panel.task.heat_map == "grad_cam":
@@ -107,7 +107,7 @@ class Fusion:
             members={name: w for decision in decisions for name, w in decision.weights.items()},
             uncertainty=1.0 if unfamiliar else max(uncertainties),
             review_reasons=(UNFAMILIAR,) * unfamiliar
-            + (DISAGREEMENT,) * disagreeing
+            + tuple(dict.fromkeys(reasons))
             + (FEW_SEQUENCES,) * (len(missing) > 1)
             + origin.sequence_faults
             + origin.doubts,
@@ -135,16 +135,22 @@ class Fusion:
                 one if share else pasted(one, focus, first)
                 for one, share in zip(by_member, early, strict=True)
             ]
-        fused = fuse(by_member, weights)
+        shares = np.array([decision.weights.get(member.name, 0) for member in panel.members])
+        fused = fuse(by_member, panel.routing.by_output(shares)[shares > 0])
         if not np.isfinite(fused).all():
             raise ScanError(
                 f"{fusion_input.origin.name}: the models gave no valid answer for it. Check that "
                 "it is the kind of scan that they were trained on."
             )
-        least = min(_LEAST_WEIGHT_TO_DISSENT, weights.max() / 2)
-        return fused, [
-            one for one, weight in zip(by_member, weights, strict=True) if weight >= least
-        ]
+        return fused, with_a_say(by_member, weights)
+
+
+def _as_served(panel: Panel, decision: RoutingDecision, fused: np.ndarray) -> np.ndarray:
+    task, ood_score = panel.task, decision.ood_score
+    served = task.as_served(task.assessable(fused, decision.missing_sequences), _calibrator(panel))
+    if ood_score <= 1:
+        return served
+    return task.hedged(served, float(np.interp(ood_score, (1, 1.5), _HEDGE_RANGE)))
 
 
 def _calibrator(panel: Panel) -> partial[np.ndarray]:

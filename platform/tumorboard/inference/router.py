@@ -1,7 +1,7 @@
 """The stage after the first wave: which further members to run, and how to weigh them all."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -40,10 +40,12 @@ class RoutingDecision:
     """The part of the image that they should see."""
     ood_score: float
     """Above one for an unfamiliar scan."""
-    nearest: tuple[NearestCase, ...]
     missing_sequences: tuple[str, ...]
     descriptor: np.ndarray
     """The scan's place in the knowledge base."""
+    nearby: tuple[np.ndarray, np.ndarray] | None
+    """How good the answers for the cases there were, and their truth."""
+    nearest: tuple[NearestCase, ...] = ()
 
     def part_of(self, image: np.ndarray) -> np.ndarray:
         return image[self.focus] if self.focus else image
@@ -70,12 +72,16 @@ class Router:
         member_outputs: Mapping[str, MemberOutput],
         options: PredictOptions,
     ) -> dict[str, RoutingDecision]:
-        return {
+        decisions = {
             panel.task.name: self._decide(
                 panel, descriptors[panel.task.name], member_outputs, options
             )
             for panel in self._panels
         }
+        if not options.explain:
+            return decisions
+        nearest = self._nearest(decisions)
+        return {task: replace(one, nearest=nearest) for task, one in decisions.items()}
 
     def _decide(
         self,
@@ -90,12 +96,17 @@ class Router:
         descriptor = description.statistics
         knowledge, familiarity = self.knowledge.get(task), self._familiarity.get(task)
         ood_score = float(familiarity.ood_score(descriptor)) if familiarity else 0.0
+        if panel.described_by_answer:
+            answers = [member_outputs[name].probabilities for name in panel.first_wave]
+            mean = fuse(answers, np.full(len(answers), 1 / len(answers)))
+            descriptor = panel.task.describe(mean, description.thumbnail)
         weights = route(panel.routing, knowledge, descriptor)
         if (cascade := panel.cascade) and ood_score <= 1 and not options.all_members:
             chosen = np.array([member.name in cascade.first_wave for member in panel.members])
             first = among(weights, chosen)
             fused = fuse(
-                [member_outputs[name].probabilities for name in panel.first_wave], first[chosen]
+                [member_outputs[name].probabilities for name in panel.first_wave],
+                panel.routing.by_output(first)[chosen],
             )
             if cascade.most_need is None:
                 focus = focus_on(fused, panel.preprocessing.window)
@@ -112,20 +123,30 @@ class Router:
             further=[name for name in networks if name not in panel.first_wave],
             focus=focus,
             ood_score=ood_score,
-            nearest=self._nearest(panel, descriptor) if options.explain and knowledge else (),
+            nearby=knowledge.nearby(descriptor) if knowledge and panel.quality else None,
             missing_sequences=description.missing,
             descriptor=descriptor,
         )
 
-    def _nearest(self, panel: Panel, descriptor: np.ndarray) -> tuple[NearestCase, ...]:
-        knowledge, pictures = self.knowledge[panel.task.name], self._pictures.get(panel.task.name)
+    def _nearest(self, decisions: Mapping[str, RoutingDecision]) -> tuple[NearestCase, ...]:
+        """Found by the lesion where a panel describes one, and labelled by the first panel."""
+        first = self._panels[0]
+        if not (labels := self.knowledge.get(first.task.name)):
+            return ()
+        alike = (
+            one.task.name
+            for one in self._panels
+            if one.described_by_answer
+            and np.array_equal(self.knowledge[one.task.name].patients, labels.patients)
+        )
+        task = next(alike, first.task.name)
+        known, pictures = self.knowledge[task], self._pictures.get(task)
+        cases, distances = known.neighbours(decisions[task].descriptor, _NEAREST_SHOWN)
         return tuple(
             NearestCase(
-                panel.task.summary(knowledge.amounts[case]),
+                first.task.summary(labels.amounts[case]),
                 float(distance),
                 None if pictures is None else pictures[case],
             )
-            for case, distance in zip(
-                *knowledge.neighbours(descriptor, _NEAREST_SHOWN), strict=True
-            )
+            for case, distance in zip(cases, distances, strict=True)
         )

@@ -113,13 +113,16 @@ def count_case(predictor: Predictor, audit: Audit, case: Case) -> tuple[CaseCoun
         knowledge = predictor.router.knowledge.get(task.name)
         *rivals, served = predictor.bundle.manifest.results[task.name]
         row: dict[str, np.ndarray] = {}
-        by_weights: dict[bytes, np.ndarray] = {}
+        known: dict[tuple[bytes, str], np.ndarray] = {}
+        descriptor = fusion_input.decisions[task.name].descriptor
         for rival in rivals:
-            weights = route(rival.routing, knowledge, fusion_input.decisions[task.name].descriptor)
-            if (key := weights.tobytes()) not in by_weights:
-                answer = predictor.fusion.on_scan(panel, fusion_input, fuse(by_member, weights))
-                by_weights[key] = task.count(answer, truth)
-            row[rival.method] = by_weights[key]
+            weights = rival.routing.by_output(route(rival.routing, knowledge, descriptor))
+            if (key := (weights.tobytes(), repr(rival.task))) not in known:
+                own = panel.model_copy(update={"task": rival.task or task})
+                answer = predictor.fusion.on_scan(own, fusion_input, fuse(by_member, weights))
+                grid = scan.grid if rival.task else None
+                known[key] = own.task.count(answer, truth, grid, distances=False)
+            row[rival.method] = known[key]
         row[ORACLE] = min((row[name] for name in names), key=task.error)
         answer = predictor.fusion.probabilities(panel, fusion_input)
         row[served.method] = task.count(answer, truth, scan.grid)

@@ -26,10 +26,13 @@ from tumorboard.training.trainer import move_to
 from tumorboard.workers import usable_cores
 
 _RIVALS = 4
-_COUNTS_FOR_A_HELD_OUT_CASE = 6
+_COUNTS_FOR_A_HELD_OUT_CASE = 8
 _WINDOWS_TO_EXPORT = 5
 _CASES_IN_THE_REPORT = 3
 _SECONDS_FOR_A_HEAD, _SECONDS_TO_SEARCH, _SECONDS_TO_PUBLISH = 2, 8, 9
+# For starting and ending the process, and for a machine that is slower than these guesses.
+_SECONDS_TO_SPARE = 7
+_SHARE_FOR_ABSENCES = 0.04
 _SHARE_OF_A_GPU_USED = 0.3
 
 
@@ -49,7 +52,10 @@ def dry_run(run: Run, plans: Sequence[Cached], assignments: Sequence[Assignment]
         costs = [_costs(run, plans[-1].plan, task, assignments) for task in plans[-1].tasks]
     fitting, exporting, for_a_case = np.sum(costs, 0).tolist()
     workers = run.hardware.devices if run.hardware.gpus or has_cluster() else usable_cores()
-    reserves, later = [], float(_SECONDS_TO_PUBLISH)
+    reserves, later = [], float(_SECONDS_TO_PUBLISH + _SECONDS_TO_SPARE)
+    last = plans[-1].plan
+    if last.split.test and last.audit.channels.optional and math.isfinite(run.budget.seconds):
+        later += _SHARE_FOR_ABSENCES * run.budget.seconds
     for cached in reversed(plans):
         if tested := len(cached.plan.split.test):
             later += for_a_case * (math.ceil(tested / workers) + _CASES_IN_THE_REPORT / 2)

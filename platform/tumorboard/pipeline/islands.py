@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+import ray
 from ray import tune
 from ray.tune.search import Searcher
 
@@ -14,12 +15,12 @@ from tumorboard.ensemble.genetic import (
     SearchOptions,
     champion,
     evolve,
-    first_population,
+    Problem,
     migrate,
 )
-from tumorboard.ensemble.samples import Samples
 from tumorboard.errors import TumorboardError
-from tumorboard.pipeline.cluster import environment, this_node
+from tumorboard.pipeline.cluster import environment, is_private, this_node
+from tumorboard.pipeline.executor import SECONDS_TO_WAIT_FOR_WORKERS
 from tumorboard.workers import usable_cores
 
 # Nothing on the user's screen, and Ctrl-C left to the command.
@@ -34,7 +35,7 @@ _QUIET = {
 class Island(tune.Trainable):
     """Holds one population for each problem, so that Tune's cost per trial is paid once."""
 
-    def setup(self, config: dict[str, Any], problems: Sequence[Samples] = ()) -> None:
+    def setup(self, config: dict[str, Any], problems: Sequence[Problem] = ()) -> None:
         self.problems = problems
 
     def step(self) -> dict[str, Any]:
@@ -53,16 +54,16 @@ class IslandSearcher(Searcher):
     """Hands out islands a round at a time, and exchanges their best between rounds."""
 
     def __init__(
-        self, members: Sequence[int], options: SearchOptions, seed: int, deadline: float
+        self, problems: Sequence[Problem], options: SearchOptions, seed: int, deadline: float
     ) -> None:
         super().__init__(metric="loss", mode="min")
         self._options, self._deadline = options, deadline
         self._random = np.random.default_rng(seed)
         self.islands = [
-            [first_population(count, options.population, self._random) for count in members]
+            [problem.first_population(options.population, self._random) for problem in problems]
             for _ in range(options.islands)
         ]
-        self.progress: list[list[list[float]]] = [[[] for _ in self.islands] for _ in members]
+        self.progress: list[list[list[float]]] = [[[] for _ in self.islands] for _ in problems]
         self.rounds_done = 0
         self.failed = False
         self._waiting = list(range(options.islands))
@@ -105,25 +106,28 @@ class Searched(NamedTuple):
 
 
 def search_weights(
-    problems: Sequence[Samples],
+    problems: Sequence[Problem],
     options: SearchOptions,
     seed: int,
     deadline: float,
     storage: Path,
 ) -> list[Searched]:
-    contested = [problem for problem in problems if problem.members > 1]
-    searcher = IslandSearcher([problem.members for problem in contested], options, seed, deadline)
+    contested = [problem for problem in problems if problem.genes > 1]
+    searcher = IslandSearcher(contested, options, seed, deadline)
     if contested:
+        # Only cores that are up and free count, so that the search never waits for a node.
+        cluster_cores = 0 if is_private() else int(ray.available_resources().get("CPU", 0))
+        # On one machine, a few problems evolve in less time than a second worker takes to start.
+        alone = min(usable_cores(), 1 + len(contested) // 12)
         config = tune.TuneConfig(
             search_alg=searcher,
             num_samples=options.islands * options.rounds,
-            # Islands of few members evolve in less time than a second worker takes to start.
-            max_concurrent_trials=min(options.islands, usable_cores(), 1 + len(contested) // 12),
+            max_concurrent_trials=min(options.islands, cluster_cores or alone),
+            time_budget_s=SECONDS_TO_WAIT_FOR_WORKERS,
             reuse_actors=True,
         )
-        # Beside the driver and with no CPU reserved, so that it needs no node to be started.
-        here = tune.PlacementGroupFactory([{this_node(): 0.001}])
-        island = tune.with_resources(tune.with_parameters(Island, problems=contested), here)
+        place = tune.PlacementGroupFactory([{"CPU": 1} if cluster_cores else {this_node(): 0.001}])
+        island = tune.with_resources(tune.with_parameters(Island, problems=contested), place)
         logging.getLogger("ray.tune").setLevel(logging.CRITICAL)
         no_checkpoints = tune.CheckpointConfig(checkpoint_at_end=False)
         run = tune.RunConfig(storage_path=str(storage), verbose=0, checkpoint_config=no_checkpoints)
@@ -134,6 +138,6 @@ def search_weights(
     found = iter(zip(zip(*searcher.islands, strict=True), searcher.progress, strict=True))
     answers = []
     for problem in problems:
-        islands, progress = next(found) if problem.members > 1 else ([np.ones((1, 1))], [])
+        islands, progress = next(found) if problem.genes > 1 else ([np.ones((1, 1))], [])
         answers.append(Searched(champion(problem, islands), progress))
     return answers

@@ -77,6 +77,17 @@ class TaskPlan:
         return sorted(set(range(len(self.cases))) - set.intersection(*map(set, self.folds)))
 
     @property
+    def lesion_spacing(self) -> tuple[float, ...] | None:
+        """Where masks are volumes at a known spacing, and so are cleaned and scored by lesion."""
+        return self.preprocessing.spacing if self.task.sliding_window else None
+
+    @property
+    def described_by_answer(self) -> bool:
+        """`select` must find similar cases before any member has run."""
+        selects = any(spec.rule == "select" for spec in self.ensembles)
+        return self.task.described_by_answer and bool(self.held_out) and not selects
+
+    @property
     def io(self) -> IOSpec:
         return io_for(self.task, self.preprocessing)
 

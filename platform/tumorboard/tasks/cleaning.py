@@ -30,29 +30,33 @@ class Cleaning(Record):
         )
         return cls(least_part=part, least_whole=whole)
 
+    def kept(self, sizes: np.ndarray, slots: np.ndarray, regions: Sequence[set[int]]) -> np.ndarray:
+        """Which parts stay. A part's slot is its region's number, counted on from case to case."""
+        numbers, largest = slots % len(regions), np.zeros(slots.max() + 1)
+        np.maximum.at(largest, slots, sizes)
+        outermost = np.array([not any(one < other for other in regions) for one in regions])
+        kept = sizes >= np.take(self.least_part, numbers)
+        kept |= outermost[numbers] & (sizes == largest[slots])
+        return kept & (np.bincount(slots, sizes * kept)[slots] >= np.take(self.least_whole, numbers))
+
     def apply(
-        self, probabilities: np.ndarray, regions: Sequence[set[int]], threshold: float
+        self, probabilities: np.ndarray, regions: Sequence[set[int]], thresholds: np.ndarray
     ) -> np.ndarray:
-        """What is removed falls just under the threshold, and so still shows as uncertain."""
+        """What is removed falls just under its threshold, and so still shows as uncertain."""
         from scipy import ndimage
 
-        if not (anywhere := probabilities.max(0) > threshold).any():
+        if not (anywhere := probabilities.max(0) > thresholds.min()).any():
             return probabilities
         cleaned = probabilities.copy()
         block = cleaned[(slice(None), *bounding_box(anywhere))]
         for number in sorted(range(len(regions)), key=lambda number: -len(regions[number])):
-            own = [
-                one for one, region in zip(block, regions, strict=True) if region <= regions[number]
-            ]
-            parts, count = ndimage.label(np.max(own, 0) > threshold, np.ones((3,) * anywhere.ndim))
+            own = [place for place, region in enumerate(regions) if region <= regions[number]]
+            marked = np.logical_or.reduce([block[place] > thresholds[place] for place in own])
+            parts, count = ndimage.label(marked, np.ones((3,) * anywhere.ndim))
             if not count:
                 continue
-            sizes = np.bincount(parts.ravel())[1:]
-            kept = sizes >= self.least_part[number]
-            if not any(regions[number] < other for other in regions):
-                kept[sizes.argmax()] = True
-            kept &= sizes[kept].sum() >= self.least_whole[number]
+            kept = self.kept(np.bincount(parts[marked])[1:], np.full(count, number), regions)
             removed = np.append(False, ~kept)[parts]
-            for one in own:
-                one[removed] = one[removed].clip(max=0.95 * threshold)
+            for place in own:
+                block[place][removed] = block[place][removed].clip(max=0.95 * thresholds[place])
         return cleaned

@@ -11,6 +11,8 @@ from tumorboard.scans.lesions import bounding_box
 
 UNMATCHED_HD95 = 374.0
 """The diagonal of a BraTS volume in millimetres: the distance for a missed or stray lesion."""
+LEAST_VOLUME = 50.0
+_DILATIONS = 3
 
 
 @dataclass(frozen=True)
@@ -28,8 +30,8 @@ def score_lesions(
     truth: np.ndarray,
     spacing: Sequence[float] | None,
     *,
-    dilations: int = 3,
-    least_volume: float = 50.0,
+    dilations: int = _DILATIONS,
+    least_volume: float = LEAST_VOLUME,
     distances: bool = True,
 ) -> LesionScores:
     """Scores two boolean masks of one region. The defaults are those of BraTS for gliomas.
@@ -51,7 +53,7 @@ def score_lesions(
     part_boxes = ndimage.find_objects(parts) if distances and count else []
 
     near = _padded_box(truth, dilations)
-    zones, _ = ndimage.label(_dilated(truth[near], dilations), touching)
+    zones = lesion_zones(truth[near], dilations)
     dice, hd95, owned, found = [], [], set(), 0
     for number, place in enumerate(ndimage.find_objects(zones), 1):
         zone, there = zones[place] == number, parts[near][place]
@@ -71,6 +73,13 @@ def score_lesions(
         return LesionScores(1.0, 0.0 if distances else None, 0, 0, 0)
     distance = (sum(hd95) + (scored - found) * UNMATCHED_HD95) / scored if distances else None
     return LesionScores(float(sum(dice) / scored), distance, found, len(dice) - found, stray)
+
+
+def lesion_zones(truth: np.ndarray, dilations: int = _DILATIONS) -> np.ndarray:
+    """Each true lesion's number, on it and on the margin in which it owns predicted parts."""
+    from scipy import ndimage
+
+    return ndimage.label(_dilated(truth, dilations), np.ones((3,) * truth.ndim))[0]
 
 
 def _padded_box(mask: np.ndarray, margin: int) -> tuple[slice, ...]:

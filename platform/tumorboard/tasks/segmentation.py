@@ -15,6 +15,9 @@ from tumorboard.scans.each_lesion import list_lesions
 from tumorboard.scans.scan import Grid, Scan
 from tumorboard.tasks.cleaning import Cleaning
 from tumorboard.tasks.exhibits import Exhibit, Mistake
+from tumorboard.tasks.expected_dice import PRIOR, expected_dice, mask_signs
+from tumorboard.tasks.lesion_features import describe_lesion
+from tumorboard.tasks.mask_decodings import MaskDecodings
 from tumorboard.tasks.lesion_wise import score_lesions
 from tumorboard.tasks.segmentation_exhibits import mask_exhibits
 from tumorboard.tasks.shapes import hausdorff_95, without_small_parts
@@ -45,10 +48,15 @@ class Segmentation(Task):
     sliding_window = mirror_averaging = True
     member_suffix = ".mask"
     pretrained_rate = 2e-3
+    quality_prior = PRIOR
+    review_share = 0.14
+    review_limits = (0.6, 0.75)
+    likely_wrong = "The mask is likely to be poor."
 
     name: Literal["segment"] = "segment"
     scheme: MaskScheme
-    threshold: float = 0.5
+    threshold: float | tuple[float, ...] = 0.5
+    """One for all the regions, or one for each."""
     least_share: float = 0.0
     """Parts of a mask that are smaller than this share of its largest part are removed."""
     cleaning: Cleaning | None = None
@@ -143,7 +151,7 @@ class Segmentation(Task):
     ) -> np.ndarray:
         """For each region: the voxels in both masks, in the predicted and in the true; HD95; and
         in a volume, the lesion-wise Dice and HD95."""
-        predicted = _regions_of(self._decode(probabilities), [*self.scheme.regions.values()])
+        predicted = self.regions_found(probabilities)
         truth = truth if truth.dtype == bool else truth > 0.5
         if len(truth) > len(predicted):
             counted = ~truth[-1]
@@ -158,6 +166,9 @@ class Segmentation(Task):
                 for found, real in zip(predicted, truth, strict=True)
             ]
         )
+
+    def regions_found(self, probabilities: np.ndarray) -> np.ndarray:
+        return _regions_of(self._decode(probabilities), [*self.scheme.regions.values()])
 
     def shares(self, counts: np.ndarray, patients: np.ndarray) -> np.ndarray:
         both, found, real = np.moveaxis(_summed(counts[..., :3], patients), -1, 0)
@@ -186,14 +197,40 @@ class Segmentation(Task):
         return probabilities
 
     def uncertainty(self, probabilities: np.ndarray) -> float:
-        """About the share of the lesion that the model expects to have got wrong."""
+        """About the share of the lesion that the model expects to have got wrong, or with none,
+        the chance that it has missed one."""
         likely = probabilities[probabilities > _NEGLIGIBLE]
-        return float(np.minimum(likely, 1 - likely).sum() / (likely.sum() + _speck(probabilities)))
+        wrong = np.minimum(likely, 1 - likely).sum() / (likely.sum() + _speck(probabilities))
+        peak = probabilities.max()
+        return float(max(wrong, min(peak, 1 - peak)))
 
     def difference(self, one: np.ndarray, other: np.ndarray) -> float:
-        differing = np.count_nonzero((one > self.threshold) ^ (other > self.threshold))
-        marked = np.count_nonzero(one > self.threshold) + np.count_nonzero(other > self.threshold)
-        return float(differing / (marked + _speck(one)))
+        thresholds = self._thresholds_for(one)
+        first, second = one > thresholds, other > thresholds
+        marked = np.count_nonzero(first) + np.count_nonzero(second)
+        return float(np.count_nonzero(first ^ second) / (marked + _speck(one)))
+
+    def describe(self, probabilities: np.ndarray, thumbnail: np.ndarray) -> np.ndarray:
+        return describe_lesion(probabilities, thumbnail)
+
+    def quality(self, count: np.ndarray) -> float:
+        dice = _mean(_mean_dice(count[None, :, :3]))
+        return 1.0 if dice is None else dice
+
+    def quality_signs(self, fused: np.ndarray, members: Sequence[np.ndarray]) -> np.ndarray:
+        return mask_signs(fused, members, self._thresholds)
+
+    def expected_quality(
+        self,
+        signs: np.ndarray,
+        parameters: Sequence[float],
+        qualities: np.ndarray,
+        amounts: np.ndarray,
+    ) -> float:
+        return expected_dice(signs, parameters, qualities, amounts.any(1))
+
+    def with_quality(self, expected: float) -> dict[str, Any]:
+        return {"expected_dice": round(expected, 3)}
 
     def summary(self, amounts: np.ndarray) -> str:
         return ", ".join(compress(self.outputs, amounts > 0)) or "nothing marked"
@@ -242,7 +279,7 @@ class Segmentation(Task):
     def cleaned(self, probabilities: np.ndarray) -> np.ndarray:
         if not self.cleaning:
             return probabilities
-        return self.cleaning.apply(probabilities, self._label_sets, self.threshold)
+        return self.cleaning.apply(probabilities, self.label_sets, self._thresholds)
 
     def contradictions(self, findings: Findings) -> list[str]:
         """A volume of 0 mL must not pass in silence where it is the clean-up that made it so."""
@@ -250,10 +287,12 @@ class Segmentation(Task):
             return []
         return [
             f"A trace of {name} was found, too small or faint to be marked."
-            for name, chances in zip(self.outputs, findings.region_probabilities, strict=True)
+            for name, chances, threshold in zip(
+                self.outputs, findings.region_probabilities, self._thresholds, strict=True
+            )
             if name in findings.lesions
             and not findings.lesions[name]["count"]
-            and chances.max() > 0.9 * self.threshold
+            and chances.max() > 0.9 * threshold
         ]
 
     def patient_losses(self, counts: np.ndarray, patients: np.ndarray) -> np.ndarray:
@@ -264,7 +303,7 @@ class Segmentation(Task):
 
     def decodings(self, spacing: Sequence[float] | None) -> list[Self]:
         if spacing:
-            cleanings = [Cleaning.of(self._label_sets, spacing, one) for one in (1, 0.25, 0, 3)]
+            cleanings = [Cleaning.of(self.label_sets, spacing, one) for one in (1, 0.25, 0, 3)]
             return [
                 self.model_copy(update={"threshold": threshold, "cleaning": cleaning})
                 for cleaning in cleanings
@@ -275,6 +314,9 @@ class Segmentation(Task):
             for share in (0.0, 0.1)
             for threshold in (0.5, 0.35, 0.65, 0.2, 0.1)
         ]
+
+    def decoding_search(self, spacing: Sequence[float] | None) -> MaskDecodings:
+        return MaskDecodings(self.decodings(spacing)[0], spacing)
 
     def scores(self, counts: np.ndarray, patients: np.ndarray) -> Scores:
         measured = {
@@ -325,36 +367,45 @@ class Segmentation(Task):
         return Mistake(caption, outline_truth=True)
 
     @property
-    def _label_sets(self) -> list[set[int]]:
+    def label_sets(self) -> list[set[int]]:
         return [set(values) for values in self.scheme.regions.values()]
 
     @property
     def _tissues(self) -> list[set[Tissue | None]]:
         tissues = self.scheme.tissues
-        return [{tissues[value] for value in values} for values in self._label_sets]
+        return [{tissues[value] for value in values} for values in self.label_sets]
+
+    @property
+    def _thresholds(self) -> np.ndarray:
+        return np.full(len(self.scheme.regions), self.threshold, np.float32)
+
+    def _thresholds_for(self, probabilities: np.ndarray) -> np.ndarray:
+        return self._thresholds.reshape(-1, *[1] * (probabilities.ndim - 1))
 
     def _by_region(self, values: Sequence[float | None]) -> dict[str, float | None]:
         return dict(zip(self.outputs, values, strict=True))
 
     def _decode(self, probabilities: np.ndarray) -> np.ndarray:
-        regions = self._label_sets
+        regions, thresholds = self.label_sets, self._thresholds_for(probabilities)
         mask = np.zeros(probabilities.shape[1:], self.scheme.dtype)
         if self.scheme.nested:
-            for outer, inner, chance in zip(
-                regions, [*regions[1:], set()], probabilities, strict=True
+            for outer, inner, chance, threshold in zip(
+                regions, [*regions[1:], set()], probabilities, thresholds, strict=True
             ):
-                mask[chance > self.threshold] = min(outer - inner)
+                mask[chance > threshold] = min(outer - inner)
         elif self.scheme.overlapping:
-            # The label whose regions are, taken together, the furthest above the threshold.
-            inside = (probabilities > self.threshold).any(0)
+            # The label whose regions are, taken together, the furthest above their thresholds.
+            inside = (probabilities > thresholds).any(0)
             values = np.array([0, *self.scheme.labels], mask.dtype)
             belongs = np.array([[value in region for region in regions] for value in values])
-            mask[inside] = values[(belongs @ (probabilities[:, inside] - self.threshold)).argmax(0)]
+            above = probabilities[:, inside] - self._thresholds[:, None]
+            mask[inside] = values[(belongs @ above).argmax(0)]
         else:
             # Summed, so that no gap opens where two labels meet and share the probability.
-            inside = probabilities.sum(0) > self.threshold
+            scaled = probabilities / thresholds
+            inside = scaled.sum(0) > 1
             values = np.array([min(region) for region in regions], mask.dtype)
-            mask[inside] = values[probabilities[:, inside].argmax(0)]
+            mask[inside] = values[scaled[:, inside].argmax(0)]
         return without_small_parts(mask, self.least_share) if self.least_share else mask
 
     def _values_in(self, scheme: MaskScheme) -> list[tuple[int, ...]]:

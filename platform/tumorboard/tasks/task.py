@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
     from tumorboard.datasets.audit import Audit
     from tumorboard.datasets.case import Case
+    from tumorboard.tasks.mask_decodings import MaskDecodings
 
 Scores = dict[str, Any]
 
@@ -72,6 +73,15 @@ class Task(Record):
     """Ends the names of the planner's members in a run of several tasks."""
     pretrained_rate: ClassVar[float] = 1e-3
     """The learning rate for a pretrained convolutional network."""
+    described_by_answer: ClassVar[bool] = False
+    """Whether similar cases are better found by what the members see than by the image."""
+    quality_prior: ClassVar[tuple[float, ...]] = ()
+    """The parameters of `expected_quality`, before validation has moved them."""
+    review_share: ClassVar[float] = 0.04
+    """The share of answers, those of least expected quality, that go to review."""
+    review_limits: ClassVar[tuple[float, float]] = (0.5, 0.85)
+    """An expected quality under the first is always reviewed, and one over the second never."""
+    likely_wrong: ClassVar[str] = "The class is in doubt."
     name: str
 
     @classmethod
@@ -184,6 +194,36 @@ class Task(Record):
     def decodings(self, spacing: Sequence[float] | None) -> list[Self]:
         """This task with each way of turning probabilities into an answer, the soundest first."""
         return [self]
+
+    def decoding_search(self, spacing: Sequence[float] | None) -> "MaskDecodings | None":
+        """The decodings that the genetic search may choose from, if there is a choice."""
+        return None
+
+    def describe(self, probabilities: np.ndarray, thumbnail: np.ndarray) -> np.ndarray:
+        """A scan's place in the knowledge base, where the task is `described_by_answer`."""
+        return probabilities
+
+    def quality(self, count: np.ndarray) -> float:
+        """From 0 for a wrong answer to 1."""
+        return max(0.0, 1 - self.error(count))
+
+    def quality_signs(self, fused: np.ndarray, members: Sequence[np.ndarray]) -> np.ndarray:
+        """What tells of an answer's quality without the truth."""
+        return fused.max(keepdims=True)
+
+    def expected_quality(
+        self,
+        signs: np.ndarray,
+        parameters: Sequence[float],
+        qualities: np.ndarray,
+        amounts: np.ndarray,
+    ) -> float:
+        """`qualities` and `amounts` are those of the nearest known cases."""
+        return float(signs[0])
+
+    def with_quality(self, expected: float) -> dict[str, Any]:
+        """The fields of `Findings` that state it."""
+        return {}
 
     def cleaned(self, probabilities: np.ndarray) -> np.ndarray:
         """The part of decoding that is done on the members' grid."""
