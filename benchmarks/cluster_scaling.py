@@ -27,7 +27,8 @@ import psutil
 
 from tumorboard.scans.lesions import bounding_box
 
-MEMBER = {"model": "triplanar/mobilenetv2_100", "patch": 96, "pretrained": False, "steps": 60}
+MEMBER = {"model": "triplanar/mobilenetv2_100", "patch": 96, "pretrained": False}
+MEMBER |= {"steps": 60, "precision": "bfloat16"}
 CORES = sorted(os.sched_getaffinity(0))
 
 
@@ -78,7 +79,7 @@ def run(data, workers, folder):
         command = [sys.executable, "-m", "tumorboard", "train", "--data", data]
         command += ["--store", folder / "store", "--set", f"members={json.dumps([MEMBER] * 2)}"]
         driver, peak = (
-            psutil.Popen([*command, "--set", "split.test=0.05"], env=os.environ | variables),
+            psutil.Popen([*command, "--set", "split.test=0.005"], env=os.environ | variables),
             0,
         )
         while driver.poll() is None:

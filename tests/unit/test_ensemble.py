@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from sklearn.metrics import log_loss
 
 from tumorboard.ensemble.fusion import best_single, fuse, greedy_selection
-from tumorboard.ensemble.genetic import champion, evolve, first_population, migrate
+from tumorboard.ensemble.genetic import champion, evolve, migrate
 from tumorboard.ensemble.knowledge_base import KnowledgeBase
 from tumorboard.ensemble.methods import WeightSearch
 from tumorboard.ensemble.router import choose, lean, route
@@ -24,7 +24,7 @@ def samples_from(chance_of_truth, patients, descriptors=None, loss="log_loss"):
 
 
 def searched(samples, generations=15):
-    start = first_population(samples.members, 16, np.random.default_rng(0))
+    start = samples.first_population(16, np.random.default_rng(0))
     return champion(samples, [evolve(samples, start, generations, seed=0)[0]])
 
 

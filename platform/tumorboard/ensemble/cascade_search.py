@@ -1,7 +1,7 @@
 """Fitting the rule by which a cheap first wave of members answers alone."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 
 import numpy as np
@@ -36,7 +36,8 @@ class CascadeSearch:
     """The members' weights for each case."""
     knowledge: KnowledgeBase
     predictions: OutOfFold
-    routing: Routing
+    routing: Routing = field(default_factory=lambda: Routing(weights=()))
+    """For its emphasis."""
 
     def best(self) -> Cascade | None:
         """The rule that saves most work within the task's tolerance, if any saves enough."""
@@ -45,7 +46,9 @@ class CascadeSearch:
             return None
         order = used[self.costs[used].argsort(kind="stable")]
         waves = [np.isin(np.arange(len(self.costs)), order[:n]) for n in range(1, len(order))]
-        compare = partial(_compare, self.task, self.routing, self.sliding_window, waves[:_MOST_WAVES])
+        compare = partial(
+            _compare, self.task, self.routing, self.sliding_window, waves[:_MOST_WAVES]
+        )
         by_wave = zip(*self.predictions.map(compare, self.weights), strict=True)
         fit = self._focusing if self.sliding_window else self._stopping
         found = [

@@ -9,12 +9,12 @@ import numpy as np
 from tumorboard.ensemble.fusion import best_single, greedy_selection
 from tumorboard.ensemble.genetic import Problem
 from tumorboard.ensemble.joint_search import JointProblem
-from tumorboard.tasks import Task
 from tumorboard.ensemble.knowledge_base import KnowledgeBase
 from tumorboard.ensemble.router import Routing, route
 from tumorboard.ensemble.rules import EnsembleSpec
 from tumorboard.ensemble.samples import Samples
 from tumorboard.ensemble.shrinkage import FEWEST_PATIENTS, Weights, fit_router, problems, shrink
+from tumorboard.tasks import Task
 
 
 @dataclass(frozen=True)

@@ -28,7 +28,9 @@ class Weights(NamedTuple):
     @classmethod
     def of(cls, samples: Samples, by_problem: Sequence[np.ndarray]) -> "Weights":
         """From the answer to each of `problems`."""
-        return cls(by_problem[0], np.array(by_problem[1:])[np.argmax(patient_folds(samples.patients), 0)])
+        return cls(
+            by_problem[0], np.array(by_problem[1:])[np.argmax(patient_folds(samples.patients), 0)]
+        )
 
 
 def problems(samples: Samples) -> list[Samples]:

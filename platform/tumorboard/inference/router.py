@@ -72,7 +72,7 @@ class Router:
         member_outputs: Mapping[str, MemberOutput],
         options: PredictOptions,
     ) -> dict[str, RoutingDecision]:
-        decisions = {
+        decisions: dict[str, RoutingDecision] = {
             panel.task.name: self._decide(
                 panel, descriptors[panel.task.name], member_outputs, options
             )

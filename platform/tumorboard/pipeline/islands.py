@@ -12,10 +12,10 @@ from ray import tune
 from ray.tune.search import Searcher
 
 from tumorboard.ensemble.genetic import (
+    Problem,
     SearchOptions,
     champion,
     evolve,
-    Problem,
     migrate,
 )
 from tumorboard.errors import TumorboardError

@@ -37,7 +37,9 @@ class Cleaning(Record):
         outermost = np.array([not any(one < other for other in regions) for one in regions])
         kept = sizes >= np.take(self.least_part, numbers)
         kept |= outermost[numbers] & (sizes == largest[slots])
-        return kept & (np.bincount(slots, sizes * kept)[slots] >= np.take(self.least_whole, numbers))
+        return kept & (
+            np.bincount(slots, sizes * kept)[slots] >= np.take(self.least_whole, numbers)
+        )
 
     def apply(
         self, probabilities: np.ndarray, regions: Sequence[set[int]], thresholds: np.ndarray

@@ -89,7 +89,9 @@ class MaskDecodings:
         )
         regions = [self.default.outputs] * len(cases)
         return Voxels(
-            *(np.concatenate(one, -1) for one in (probabilities, stands_for, truth)),
+            np.concatenate(probabilities, -1),
+            np.concatenate(stands_for),
+            np.concatenate(truth, -1),
             np.concatenate(_renumbered(parts, part_slots), -1),
             np.concatenate(_renumbered(part_slots, regions)),
             np.concatenate(_renumbered(lesions, sizes)),

@@ -17,8 +17,8 @@ from tumorboard.tasks.cleaning import Cleaning
 from tumorboard.tasks.exhibits import Exhibit, Mistake
 from tumorboard.tasks.expected_dice import PRIOR, expected_dice, mask_signs
 from tumorboard.tasks.lesion_features import describe_lesion
-from tumorboard.tasks.mask_decodings import MaskDecodings
 from tumorboard.tasks.lesion_wise import score_lesions
+from tumorboard.tasks.mask_decodings import MaskDecodings
 from tumorboard.tasks.segmentation_exhibits import mask_exhibits
 from tumorboard.tasks.shapes import hausdorff_95, without_small_parts
 from tumorboard.tasks.task import Findings, Scores, Task
@@ -227,7 +227,7 @@ class Segmentation(Task):
         qualities: np.ndarray,
         amounts: np.ndarray,
     ) -> float:
-        return expected_dice(signs, parameters, qualities, amounts.any(1))
+        return expected_dice(signs, parameters, qualities, amounts.sum(1) > 0)
 
     def with_quality(self, expected: float) -> dict[str, Any]:
         return {"expected_dice": round(expected, 3)}

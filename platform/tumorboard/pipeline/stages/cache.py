@@ -5,7 +5,8 @@ each case in it is filed under a key of its content, so a run prepares only what
 """
 
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 
 from tumorboard.datasets.audited import AuditedCase
@@ -20,7 +21,7 @@ from tumorboard.training.examples import ExampleMaker, for_task
 from tumorboard.workers import batched
 
 _SHARD = "cases.bin"
-_CASES_IN_A_SHARD = {2: 10_000, 3: 100}
+_CASES_IN_A_SHARD = {2: 10_000, 3: 50}
 _MOST_THREADS = {2: 16, 3: 4}
 _MOST_CROPPED_AWAY = 0.005
 
@@ -78,13 +79,19 @@ def _cache_of(run: Run, plan: Plan, task: TaskPlan, prepared: set[str]) -> Cache
                 yield key, dict(next(examples))
                 progress(done, len(cases))
 
-        for shard_keys in batched(missing, _CASES_IN_A_SHARD[preprocessing.dimensions]):
-            name = f"{make.key}-{key_of(shard_keys)}"
-            shard = run.held.enter_context(cache_entry(EXAMPLES, name)) / _SHARD
-            with replacing(shard) as draft:
-                write_shard(draft, made(shard_keys))
+        written = []
+        # A shard goes to disk on another thread, or the workers would wait for the disk.
+        with ThreadPoolExecutor(1) as flusher:
+            for shard_keys in batched(missing, _CASES_IN_A_SHARD[preprocessing.dimensions]):
+                name = f"{make.key}-{key_of(shard_keys)}"
+                shard = run.held.enter_context(cache_entry(EXAMPLES, name)) / _SHARD
+                with ExitStack() as writing:
+                    write_shard(writing.enter_context(replacing(shard)), made(shard_keys))
+                    written.append((shard, flusher.submit(writing.pop_all().close)))
+                trim_cache()
+        for shard, flushed in written:
+            flushed.result()
             found |= read_shard(shard)
-            trim_cache()
     prepared.update(missing)
     return Cache([for_task(found[key], task.task, task.auxiliary) for key in keys])
 

@@ -11,10 +11,10 @@ from tumorboard.ensemble.cascade_search import CascadeSearch
 from tumorboard.ensemble.decoding import choose_decoding
 from tumorboard.ensemble.familiarity import Familiarity
 from tumorboard.ensemble.joint_search import JointProblem
-from tumorboard.ensemble.predictions import OutOfFold
-from tumorboard.ensemble.quality import Quality, fit_quality, measure_quality
 from tumorboard.ensemble.knowledge_base import KnowledgeBase
 from tumorboard.ensemble.methods import Method, WeightSearch
+from tumorboard.ensemble.predictions import OutOfFold
+from tumorboard.ensemble.quality import Quality, fit_quality, measure_quality
 from tumorboard.ensemble.router import route
 from tumorboard.ensemble.samples import Samples
 from tumorboard.ensemble.shapley import contributions
@@ -62,7 +62,9 @@ def fit_ensembles(run: Run, members: TrainedMembers) -> Ensembles:
     with run.stage("validating"):
         by_task = [
             _fitted(task, predictions, search, [next(found) for _ in of_task])
-            for task, predictions, search, of_task in zip(members.tasks, held_out, searches, problems, strict=True)
+            for task, predictions, search, of_task in zip(
+                members.tasks, held_out, searches, problems, strict=True
+            )
         ]
     return Ensembles(members, by_task)
 
