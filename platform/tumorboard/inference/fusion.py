@@ -117,6 +117,7 @@ class Fusion:
             grid=origin.grid,
             repairs=origin.repairs,
             reference=origin.reference,
+            chosen_series=origin.chosen_series,
             **findings,
         )
         clashes = [why for one in self._manifest.panels for why in one.task.contradictions(answer)]

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 from safetensors.numpy import load_file
@@ -68,7 +67,7 @@ class Router:
 
     def __call__(
         self,
-        descriptors: Mapping[str, Any],
+        descriptors: Mapping[str, Description],
         member_outputs: Mapping[str, MemberOutput],
         options: PredictOptions,
     ) -> dict[str, RoutingDecision]:
@@ -91,8 +90,6 @@ class Router:
         options: PredictOptions,
     ) -> RoutingDecision:
         task, focus = panel.task.name, None
-        if isinstance(description, np.ndarray):
-            description = Description(description, description, ())
         descriptor = description.statistics
         knowledge, familiarity = self.knowledge.get(task), self._familiarity.get(task)
         ood_score = float(familiarity.ood_score(descriptor)) if familiarity else 0.0
