@@ -88,14 +88,14 @@ class _Reader:
             if channel is None:
                 raise ScanError(f"'{key}' names no sequence. {did_you_mean(str(key), order)}")
             # In a folder of its own: two keys may name one sequence, which reading refuses.
-            reader = replace(self, scratch=self.scratch / str(len(parts)))
+            reader = replace(self, scratch=self.scratch / str(len(parts)), sequences=())
             try:
                 source = reader.source(item, channel.replace("/", " "))
             except ScanError as error:
                 raise type(error)(reader.shown(str(error))) from error.__cause__
             if len(source.parts) > 1:
                 raise ScanError(f"'{key}' holds several sequences. Give each its own key.")
-            parts.append(Part(source.parts[0].files, channel))
+            parts.append(replace(source.parts[0], channel=channel))
         parts.sort(key=lambda part: order.index(str(part.channel)))
         return ScanSource(_UNNAMED, tuple(parts))
 

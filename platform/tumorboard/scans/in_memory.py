@@ -74,7 +74,8 @@ def _library_of(item: Any) -> str | None:
 
 def is_image(item: Any) -> bool:
     is_content = isinstance(item, _BYTES) or hasattr(item, "read")
-    return is_content or hasattr(item, "__array__") or bool(_library_of(item))
+    # An array with one axis, like a table's column, is a list of inputs.
+    return is_content or getattr(item, "ndim", 0) > 1 or bool(_library_of(item))
 
 
 def write_image(item: Any, path: Path, geometry: Geometry) -> Path:
@@ -123,9 +124,11 @@ def _write_array(array: np.ndarray, path: Path, geometry: Geometry) -> Path:
         )
     import nibabel
 
-    if geometry.affine is not None:
-        placed_grid(array.shape, np.asarray(geometry.affine, float))  # refuses what nibabel would
     affine = None if geometry.affine is None else np.asarray(geometry.affine, float)
+    if affine is not None:
+        placed_grid(array.shape, affine)  # for its clear refusals
+    elif array.ndim == 2:
+        raise ScanError("it has 2 axes, and `spacing` has 3 numbers. Give one for each axis.")
     image = nibabel.Nifti1Image(np.atleast_3d(array), affine, dtype=array.dtype)
     if affine is None:
         image.header["pixdim"][1:4] = geometry.spacing
