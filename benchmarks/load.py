@@ -19,10 +19,13 @@ def free_port():
         return probe.getsockname()[1]
 
 
-def request_for(path):
-    disposition = f'Content-Disposition: form-data; name="file"; filename="{path.name}"'
-    body = f"--{EDGE}\r\n{disposition}\r\n\r\n".encode() + path.read_bytes()
-    body += f"\r\n--{EDGE}--\r\n".encode()
+def request_for(*paths):
+    """One scan, which may be several files."""
+    body = b""
+    for path in paths:
+        disposition = f'Content-Disposition: form-data; name="file"; filename="{path.name}"'
+        body += f"--{EDGE}\r\n{disposition}\r\n\r\n".encode() + path.read_bytes() + b"\r\n"
+    body += f"--{EDGE}--\r\n".encode()
     head = (
         f"POST /v1/predict HTTP/1.1\r\nHost: localhost\r\nContent-Length: {len(body)}\r\n"
         f"Content-Type: multipart/form-data; boundary={EDGE}\r\n\r\n"
@@ -45,7 +48,7 @@ def closed_loop(port, requests, clients, seconds):
     """Each client sends a request when it has its last answer. Returns the rate and the median."""
 
     async def client(turns, times, until):
-        connection = await asyncio.open_connection("127.0.0.1", port)
+        connection = await asyncio.open_connection("127.0.0.1", port, limit=2**28)
         while (started := time.perf_counter()) < until:
             status, body = await exchange(connection, requests[next(turns) % len(requests)])
             assert status == 200, body
@@ -74,8 +77,9 @@ def server(command, port, request):
         yield process
     finally:
         family = process.children(recursive=True) if process.poll() is None else []
-        process.terminate()
-        psutil.wait_procs([process], 5)
+        with suppress(psutil.Error):
+            process.terminate()
+        psutil.wait_procs([process], 10)
         for member in [process, *family]:
             with suppress(psutil.Error):
                 member.kill()

@@ -1,10 +1,11 @@
 """`serve` and `predict` beside the same members in the usual stack, on a bundle's unseen scans.
 
     pip install litserve
-    python benchmarks/serving.py MODEL DATA [--seconds 10]
+    python benchmarks/serving.py MODEL DATA [--seconds 5] [--scans N] [--only PART ...] [--torch]
 
 Each baseline runs as suits the load: one worker on all cores for one client, and a batching worker
-for each core for sixteen.
+for each core for sixteen. Every server gets the same requests in the same order, and each request
+that starts within the time is waited for, so sixteen volumes take longer than `--seconds`.
 """
 
 import argparse
@@ -31,6 +32,14 @@ from tumorboard.workers import ordered_map, usable_cores
 OURS = [sys.executable, "-m", "tumorboard"]
 PEER = [sys.executable, Path(__file__).parent / "peers/members_peer.py"]
 CLIENTS = (1, 16)
+DEFAULT, GRAPH = "tumorboard serve", "tumorboard serve --graph"
+STACKS = {
+    "onnx": "LitServe, the same members in ONNX Runtime",
+    "single": "LitServe, the best single member",
+    "onnx-joint": "LitServe, the same members as our joint networks",
+    "single-joint": "LitServe, the best single member as our joint network",
+    "torch": "LitServe, the same members in PyTorch",
+}
 
 
 def unseen_cases(model, audit):
@@ -67,7 +76,7 @@ def compare_scores(location, audit, cases):
             row[task.name] = [task.count(one, truth) for one in answers], changed, spared
         return row
 
-    rows = list(ordered_map(counts, cases, usable_cores()))
+    rows = list(ordered_map(counts, cases, served.scans_at_once))
     patients = np.array([audited.group for audited in cases])
     for task in (panel.task for panel in served.panels):
         tallied, changed, spared = zip(*(row[task.name] for row in rows), strict=True)
@@ -76,29 +85,44 @@ def compare_scores(location, audit, cases):
         )
         print(
             f"{task.headline}: served {ours:.4f}, all members in float32 {full:.4f}, best single "
-            f"{single:.4f}. Routing spared {np.mean(spared):.1%}, changed {np.mean(changed):.1%}."
+            f"{single:.4f}. Routing spared {np.mean(spared):.1%}, changed {np.mean(changed):.1%}. "
+            f"Served is {ours - full:+.4f} from all members; the tolerance is {task.tolerance}."
         )
     print(
         {name: served.members[name].backend for panel in served.panels for name in panel.networks}
     )
 
 
-def compare_servers(location, requests, seconds):
-    def measure(name, port, clients):
-        closed_loop(port, requests, clients, 1)
-        rate, median = closed_loop(port, requests, clients, seconds)
-        print(f"{name}, {clients} clients: {rate:.1f} a second, median {1000 * median:.1f} ms")
+def compare_servers(location, requests, seconds, stacks, pictures):
+    rates = {}
 
-    for form in ([], ["--graph"]):
-        command = [*OURS, "serve", location, *form, "--port", port := free_port()]
+    def measure(name, port, clients):
+        if pictures:  # a volume's server was warmed by the request that showed it to be up
+            closed_loop(port, requests, clients, 1)
+        rate, median = closed_loop(port, requests, clients, seconds)
+        rates.setdefault(name, []).append(rate)
+        print(f"{name}, {clients} at once: {rate:.3g} a second, median {1000 * median:.0f} ms")
+
+    for name in (DEFAULT, GRAPH):
+        command = [*OURS, *name.split()[1:], location, "--port", port := free_port()]
         with server(command, port, requests[0]):
             for clients in CLIENTS:
-                measure(" ".join(["tumorboard", *form]), port, clients)
-    for stack in ("torch", "onnx", "single"):
+                measure(name, port, clients)
+    for stack in stacks:
         for clients in CLIENTS:
             port, workers = free_port(), 1 if clients == 1 else usable_cores()
             with server([*PEER, location, stack, "serve", port, workers], port, requests[0]):
-                measure(f"LitServe, {stack}", port, clients)
+                measure(STACKS[stack], port, clients)
+
+    def row(name, figures):
+        print(f"| {name} | {' | '.join(f'{one:.3g}' for one in figures)} |")
+
+    print("\n| Scans a second, and ratios | 1 client | 16 clients |\n| --- | --- | --- |")
+    for name, figures in rates.items():
+        row(name, figures)
+    pairs = [(ours, STACKS[stack]) for ours in (DEFAULT, GRAPH) for stack in stacks]
+    for ours, other in (*pairs, (GRAPH, DEFAULT)):
+        row(f"{ours} ÷ {other}", np.divide(rates[ours], rates[other]))
 
 
 def compare_commands(location, files, scratch):
@@ -127,20 +151,33 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model")
     parser.add_argument("data", type=Path)
-    parser.add_argument("--seconds", type=float, default=10)
-    parser.add_argument("--only", nargs="+", choices=parts, default=parts)
+    parser.add_argument("--seconds", type=float, default=5, help="for each figure")
+    parser.add_argument("--scans", type=int, help="use no more than this many")
+    parser.add_argument("--only", nargs="+", choices=parts, default=parts[:2])
+    parser.add_argument("--torch", action="store_true", help="add LitServe on PyTorch")
     arguments = parser.parse_args()
+    sys.stdout.reconfigure(line_buffering=True)
+    model = tumorboard.load(arguments.model)
+    pictures = model.panels[0].preprocessing.dimensions == 2
+    joint = any(member.shares for panel in model.panels for member in panel.members)
+    stacks = [
+        "onnx",
+        "single",
+        *["onnx-joint", "single-joint"] * joint,
+        *["torch"] * arguments.torch,
+    ]
     with scratch_folder() as scratch:
         audit = audit_data(arguments.data, scratch)
-        cases = unseen_cases(tumorboard.load(arguments.model), audit)
-        files = [audited.case.source.parts[0].files[0] for audited in cases]
+        cases = unseen_cases(model, audit)[: arguments.scans]
+        files = [[part.files[0] for part in one.case.source.parts] for one in cases]
         print(f"{len(cases)} scans of {len({one.group for one in cases})} unseen patients")
         if "scores" in arguments.only:
             compare_scores(arguments.model, audit, cases)
         if "servers" in arguments.only:
-            compare_servers(arguments.model, list(map(request_for, files)), arguments.seconds)
+            requests = [request_for(*own) for own in files]
+            compare_servers(arguments.model, requests, arguments.seconds, stacks, pictures)
         if "commands" in arguments.only:
-            compare_commands(arguments.model, files, scratch)
+            compare_commands(arguments.model, [own[0] for own in files], scratch)
 
 
 if __name__ == "__main__":

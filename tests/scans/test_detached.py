@@ -8,7 +8,7 @@ import pytest
 
 from scans.scan_files import AFFINE, BRIGHT, phantom, read, write_itk, write_nifti
 from tumorboard.errors import ScanError
-from tumorboard.inference.predictor import only_scan
+from tumorboard.inference.inputs import only_scan
 from tumorboard.scans import encode_mask, find_scans, read_mask, read_scan
 from tumorboard.scans.companions import companions
 

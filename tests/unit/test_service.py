@@ -1,19 +1,23 @@
 """The service's own parts in this process, with the released bundles of synthetic phantoms."""
 
 import asyncio
+import json
+import zipfile
 from pathlib import Path
 
 import numpy as np
 import pytest
 from starlette.testclient import TestClient
 
+import tumorboard
 from released.study_phantoms import AFFINE, draw_study
 from scans.scan_files import write_dicom_series, write_itk
-from tumorboard.inference.members import Member
+from tumorboard.inference.members import Members
 from tumorboard.serving.engine import LocalEngine
 from tumorboard.serving.job_store import JobStore
 from tumorboard.serving.routes import build_app
 from tumorboard.serving.service import Service
+from tumorboard.serving.stages import WORK
 from tumorboard.serving.versions import Model
 from tumorboard.storage import Folder
 
@@ -39,22 +43,22 @@ def uploads(paths):
 def test_a_jobs_result_expires():
     async def fetched(seconds):
         jobs = JobStore(seconds)
-        await jobs.open_job({"id": "a"})
-        return await jobs.job("a")
+        return await jobs.job((await jobs.open_job())["id"])
 
     assert asyncio.run(fetched(60)) and asyncio.run(fetched(0)) is None
 
 
 def test_a_scan_that_fails_in_a_batch_of_members_fails_alone(monkeypatch, caplog):
-    client, run, first, patient = client_of("pictures"), Member.__call__, [], "Surname"
+    client, run, first, patient = client_of("pictures"), Members.run, [], "Surname"
 
-    def failing(member, images):
+    def failing(members, wave, checkpoint):
+        images = [image for own in wave.values() for image in own]
         first.append(images[0])
         if any(np.array_equal(one, first[0]) for one in images):
             raise ValueError(patient)
-        return run(member, images)
+        return run(members, wave, checkpoint)
 
-    monkeypatch.setattr(Member, "__call__", failing)
+    monkeypatch.setitem(WORK, "members", failing)
     reply = client.post("/v1/batch", files=uploads((RELEASED / "pictures/scans").iterdir()))
     bad, *good = reply.json()["results"]
     assert bad == {"input": "bright.png", "cause": "The server failed on this scan (ValueError)."}
@@ -87,3 +91,38 @@ def test_headers_are_uploaded_with_their_data_files_but_not_two_of_one_name(volu
     files = uploads(tmp_path.iterdir())
     assert volumes.post("/v1/predict", files=files).json()["mask"]["format"] == "nifti"
     assert "sent twice" in volumes.post("/v1/batch", files=files * 2).json()["cause"]
+
+
+def test_a_job_whose_gateway_or_store_has_ended_says_failed():
+    async def run():
+        store, later = JobStore(silent_seconds=0), JobStore()
+        state = await store.open_job()
+        for one in (store, later):
+            assert json.loads(await one.job(state["id"]))["state"] == "failed"
+            assert not await one.update_job(state | {"state": "done"})
+        own = (await later.open_job())["id"]
+        assert await later.delete_job(own)
+        for name in (own, state["id"][1:], "guess", "00000000"):
+            assert await later.job(name) is None
+
+    asyncio.run(run())
+
+
+def test_slices_are_pooled_by_folder_as_the_model_pools_them(volumes, tmp_path):
+    bright, dark, ring = scans = sorted((RELEASED / "pictures/scans").iterdir())
+    with zipfile.ZipFile(tmp_path / "all.zip", "w") as archive:
+        for name, path in {"a/1.png": bright, "a/2.png": ring, "b/1.png": dark}.items():
+            archive.write(path, name)
+    sent = {"c/1.png": dark, "d/1.png": bright, "c/2.png": ring, "all.zip": tmp_path / "all.zip"}
+    files = [("file", (name, path.read_bytes())) for name, path in sent.items()]
+    files += [*uploads(scans), ("file", ("empty.png", b""))]
+    reply = client_of("pictures").post("/v1/batch?pool=true", files=files).json()
+    pooled = {one["input"]: one for one in reply["pooled"]}
+    wanted = {"all.zip/a": [bright, ring], "all.zip/b": [dark], "c": [dark, ring], "d": [bright]}
+    model = tumorboard.load(RELEASED / "pictures/store")
+    for folder, paths in (wanted | {"": scans}).items():
+        one, expected = pooled.pop(folder), model.pool([*map(model.predict, paths)])
+        assert (one["scans"], one["label"]) == (len(paths), expected.label)
+        assert one["probabilities"] == pytest.approx(expected.probabilities)
+    assert not pooled
+    assert volumes.post("/v1/batch?pool=true", files=files).status_code == 400

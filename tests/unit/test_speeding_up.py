@@ -145,7 +145,7 @@ def test_a_faster_backend_is_kept_only_if_it_answers_alike(
     }
     monkeypatch.setattr(choosing, "fastest_first", lambda *_: ranked)
     monkeypatch.setattr(choosing, "_WORTH_SPEEDING_UP", 0)
-    chosen = choosing.choose_backends(tmp_path, exported.config, exported.exact, 1, np.inf)
+    chosen = choosing.choose_backends(tmp_path, [(exported.config, exported.exact)], 1, np.inf)
     assert chosen[0] == kept
     assert (tmp_path / "model.int8.onnx").exists() == ("int8" in kept)
 

@@ -1,5 +1,6 @@
 """Finding the fastest way to run a member that keeps its validation scores."""
 
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -8,6 +9,7 @@ import numpy as np
 from tumorboard.bundles.manifest import INT8_FILE, ONNX_FILE
 from tumorboard.export.quantise import quantise
 from tumorboard.inference.backends import REFERENCE, available, fastest_first, is_exact, seconds_for
+from tumorboard.inference.members import joint_columns
 from tumorboard.inference.predictor import share_cores
 from tumorboard.inference.runtimes import OnnxRuntime, Runtime
 from tumorboard.training.config import TrainConfig
@@ -28,9 +30,13 @@ def seconds_to_choose(window_seconds: float, weights: int, most_seconds: float) 
 
 
 def choose_backends(
-    folder: Path, config: TrainConfig, out_of_fold: Runtime, weights: int, most_seconds: float
+    folder: Path, members: Sequence[tuple[TrainConfig, Runtime]], weights: int, most_seconds: float
 ) -> tuple[str, ...]:
-    """Fastest first, ending in the reference. An int8 model that is kept stays in the folder."""
+    """Fastest first, ending in the reference. An int8 model that is kept stays in the folder.
+
+    `members` are those that the network answers for, each with its out-of-fold network.
+    """
+    config = members[0][0]
     at_once, threads = share_cores(len(config.window))
     examples, exact = config.examples(), OnnxRuntime(folder / ONNX_FILE, threads)
     window_seconds = seconds_for(exact, examples[:1])
@@ -42,29 +48,54 @@ def choose_backends(
     ranked = fastest_first(available(), folder.joinpath, examples.shape[1:], threads)
 
     count = int(np.clip(_SECONDS_TO_CHECK / window_seconds / 2, _FEWEST_WINDOWS, _MOST_WINDOWS))
+    tasks = [own.task for own, _ in members]
+    columns = joint_columns(tasks, config.window) if len(tasks) > 1 else [slice(None)]
+    checks = [
+        _score_check(*member, exact, part, count, at_once)
+        for member, part in zip(members, columns, strict=True)
+    ]
+    kept = next(
+        backend
+        for backend, runtime in ranked.items()
+        if is_exact(backend) or all(check(runtime) for check in checks)
+    )
+    if "int8" not in kept:
+        (folder / INT8_FILE).unlink(missing_ok=True)
+    return tuple(dict.fromkeys([kept, REFERENCE]))
+
+
+def _score_check(
+    config: TrainConfig,
+    out_of_fold: Runtime,
+    exact: Runtime,
+    columns: slice,
+    count: int,
+    at_once: int,
+) -> Callable[[Runtime], bool]:
+    """Tells whether a runtime keeps one member's score on `count` held-out windows."""
     batch, task = config.loader(training=0, held_out=1).batch(0, count), config.task
     images, truths = batch["image"].numpy(), batch["target"].numpy() > 0.5
+    outputs = map(out_of_fold, np.array_split(images, count // 2))
+    unseen = [one[: len(task.outputs)] for output in outputs for one in output]
 
-    def logits(runtime: Runtime, size: int = 1, at_once: int = at_once) -> list[np.ndarray]:
-        outputs = ordered_map(runtime, np.array_split(images, count // size), at_once)
-        return [one[: len(task.outputs)] for output in outputs for one in output]
+    def logits(runtime: Runtime) -> list[np.ndarray]:
+        rows = (one[0][columns].ravel() for one in ordered_map(runtime, images[:, None], at_once))
+        return [row[: unseen[0].size].reshape(unseen[0].shape) for row in rows]
 
     def score(answers: list[np.ndarray]) -> float:
         counts = np.stack(list(map(task.count, answers, truths)))
-        return task.scores(counts, np.zeros(count, int))[task.headline] or 0.0
+        # Each class counts on its own, where one patient's would be pooled into one answer.
+        patients = np.zeros(count, int) if task.dense else np.arange(count)
+        return task.scores(counts, patients)[task.headline] or 0.0
 
-    served, unseen = logits(exact), logits(out_of_fold, size=2, at_once=1)
-    before, kept = list(map(task.activate, unseen)), REFERENCE
-    for kept, runtime in ranked.items():
-        if is_exact(kept):
-            break
+    served, before = logits(exact), list(map(task.activate, unseen))
+
+    def keeps_score(runtime: Runtime) -> bool:
         # The served network may have trained on these cases, and be too sure of them to show harm.
         # So its rounding errors are added to the logits of a network that has not.
         moved = zip(unseen, logits(runtime), served, strict=True)
         after = [task.activate(base + rounded - plain) for base, rounded, plain in moved]
         close = np.mean(list(map(task.difference, before, after))) <= _MOST_DIFFERENCE
-        if close and score(after) >= score(before) - task.tolerance:
-            break
-    if "int8" not in kept:
-        (folder / INT8_FILE).unlink(missing_ok=True)
-    return tuple(dict.fromkeys([kept, REFERENCE]))
+        return bool(close and score(after) >= score(before) - task.tolerance)
+
+    return keeps_score

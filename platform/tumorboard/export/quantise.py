@@ -32,7 +32,10 @@ def quantise(folder: Path, images: np.ndarray) -> None:
                 # A transformer's activations have outliers, so they are scaled as they come.
                 quantization.quantize_dynamic(source, target, ["MatMul"], per_channel=True)
                 return
-            convolutions = [node.name for node in nodes if node.op_type == "Conv"]
+            convolutions = [node for node in nodes if node.op_type == "Conv"]
+            # By their weights, as a mirror image goes through each layer a second time.
+            outer = {convolutions[0].input[1], convolutions[-1].input[1]}
+            ends = [node.name for node in convolutions if node.input[1] in outer]
             # A small constant that keeps a divisor from zero would be rounded away.
             offsets = [n.name for n in nodes if n.op_type == "Add" and {*n.input} - computed]
             quantization.quantize_static(
@@ -42,7 +45,7 @@ def quantise(folder: Path, images: np.ndarray) -> None:
                 op_types_to_quantize=["Conv", "Add", "Relu", "Clip"],
                 per_channel=True,
                 activation_type=quantization.QuantType.QUInt8,
-                nodes_to_exclude=[convolutions[0], convolutions[-1], *offsets],
+                nodes_to_exclude=[*ends, *offsets],
             )
     finally:
         logging.disable(logging.NOTSET)

@@ -1,11 +1,14 @@
 """A backend is an engine and a precision, such as `openvino-int8`. The fastest one is used."""
 
+import logging
+import os
 import platform
 import time
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import cache, partial
 from importlib.metadata import distributions
+from importlib.util import find_spec
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,11 +18,13 @@ from tumorboard.bundles.bundle import Bundle
 from tumorboard.bundles.manifest import INT8_FILE, ONNX_FILE, MemberRecord, member_folder
 from tumorboard.folders import cache_entry, exclusively
 from tumorboard.inference.runtimes import (
+    CUDA_PROVIDER,
     OnnxRuntime,
     OpenVinoRuntime,
     Runtime,
     backed_by,
     one_by_one,
+    onnx_session,
 )
 from tumorboard.keys import key_of
 from tumorboard.storage import Folder
@@ -29,6 +34,7 @@ REFERENCE = "onnx-float32"
 _FEATURES = ("avx2", "avx512f", "avx512_vnni", "avx_vnni", "avx512_bf16", "amx_tile", "asimddp")
 # Without these, sums of int8 products can saturate, and answers differ from those validated.
 _EXACT_INT8 = {"avx512_vnni", "avx_vnni", "asimddp"}
+_NO_OPENVINO = "no-openvino"
 _SECONDS_TO_TIME, _MOST_SECONDS_TO_TIME = 0.05, 1.0
 
 FindFile = Callable[[str], Path]
@@ -38,9 +44,26 @@ FindFile = Callable[[str], Path]
 def _features() -> tuple[str, ...]:
     flags = (Folder(Path("/proc")).read("cpuinfo") or b"").decode().split()
     found = [feature for feature in _FEATURES if feature in flags]
-    if any(distributions(name="onnxruntime-gpu")) and Path("/dev/nvidiactl").exists():
-        found.append("cuda")
-    return tuple(found)
+    return (*found, *["cuda"] * can_use_cuda(), *[_NO_OPENVINO] * (not find_spec("openvino")))
+
+
+@cache
+def can_use_cuda() -> bool:
+    """Whether a network really opens on a GPU in this process. If one should, it says why not."""
+    if not _has_card() or not any(distributions(name="onnxruntime-gpu")):
+        return False
+    from onnxruntime.datasets import get_example
+
+    try:
+        onnx_session(Path(get_example("sigmoid.onnx")), 1, CUDA_PROVIDER)
+    except Exception as error:
+        logging.getLogger(__name__).warning("Members run on the CPU, not the GPU: %s", error)
+        return False
+    return True
+
+
+def _has_card() -> bool:
+    return Path("/dev/nvidiactl").exists() and os.environ.get("CUDA_VISIBLE_DEVICES") != ""
 
 
 def machine_kind() -> str:
@@ -56,7 +79,7 @@ def _openvino(hint: str, file: Path, shape: tuple[int, ...], threads: int) -> Ru
 
 
 def _cuda(half: bool, file: Path, shape: tuple[int, ...], threads: int) -> Runtime:
-    return OnnxRuntime(in_half_precision(file) if half else file, threads, "CUDAExecutionProvider")
+    return OnnxRuntime(in_half_precision(file) if half else file, threads, CUDA_PROVIDER)
 
 
 class Backend(NamedTuple):
@@ -79,7 +102,12 @@ BACKENDS = {
 
 
 def available() -> list[str]:
-    return [name for name, backend in BACKENDS.items() if backend.needs in (None, *_features())]
+    return [
+        name
+        for name, backend in BACKENDS.items()
+        if backend.needs in (None, *_features())
+        and not (name.startswith("openvino") and _NO_OPENVINO in _features())
+    ]
 
 
 def is_exact(backend: str) -> bool:

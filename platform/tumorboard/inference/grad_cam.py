@@ -32,6 +32,8 @@ class GradCam:
         import onnx
 
         model = onnx.load(file)
+        if len(model.graph.output) > 1:  # the others are those of members that share its weights
+            model = onnx.utils.Extractor(model).extract_model(["image"], ["logits"])
         image = np.ones((1, *shape), np.float32)
         self._tokens, candidates = _candidates(model.graph)
         probe = _with_outputs(model, candidates)

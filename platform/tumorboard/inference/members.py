@@ -1,15 +1,16 @@
 """Trained members at work: networks on prepared images, and heads on their features."""
 
+import math
 import threading
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
 from tumorboard.bundles.bundle import Bundle
-from tumorboard.bundles.manifest import ONNX_FILE, member_folder
+from tumorboard.bundles.manifest import ONNX_FILE, Manifest, member_folder
 from tumorboard.inference.backends import REFERENCE, runtime_for
 from tumorboard.inference.runtimes import OnnxRuntime, Runtime
 from tumorboard.preprocess.windows import run_windows
@@ -22,6 +23,30 @@ class MemberOutput(NamedTuple):
     """Empty unless a head uses them."""
 
 
+Outputs = Mapping[str, MemberOutput]
+"""For one scan, by member."""
+Wave = Mapping[str, Sequence[np.ndarray]]
+"""The images that each network is to see."""
+WaveOutputs = Mapping[str, Sequence[Outputs]]
+
+
+def network_of(manifest: Manifest) -> dict[str, str]:
+    """For each member, the one whose network answers for it: itself, unless it shares one."""
+    return {one.name: one.shares or one.name for p in manifest.panels for one in p.members}
+
+
+def served_networks(manifest: Manifest) -> list[str]:
+    """Those that may run on a scan."""
+    networks = network_of(manifest)
+    return list(dict.fromkeys(networks[name] for p in manifest.panels for name in p.networks))
+
+
+def joint_columns(tasks: Sequence[Task], window: Sequence[int]) -> list[slice]:
+    """Where each task's logits lie in a row of the network that answers for them all."""
+    sizes = [len(task.outputs) * (math.prod(window) if task.dense else 1) for task in tasks]
+    return [slice(sum(sizes[:place]), sum(sizes[: place + 1])) for place in range(len(sizes))]
+
+
 @dataclass(frozen=True)
 class Member:
     task: Task
@@ -30,13 +55,18 @@ class Member:
     inputs: tuple[str, ...] = ()
     """For a head, where its features come from."""
     backend: str = REFERENCE
+    columns: slice | None = None
+    """Its part of the output, where the network answers for several members."""
 
     def __call__(self, images: Sequence[np.ndarray]) -> list[MemberOutput]:
+        return list(map(self.read, run_windows(self.runtime, images, self.window)))
+
+    def read(self, output: np.ndarray) -> MemberOutput:
+        """From what the network gave for one image."""
+        if self.columns:
+            output = output[self.columns].reshape(-1, *(self.window if self.task.dense else ()))
         count = len(self.task.outputs)
-        return [
-            MemberOutput(self.task.activate(output[:count]), output[count:])
-            for output in run_windows(self.runtime, images, self.window)
-        ]
+        return MemberOutput(self.task.activate(output[:count]), output[count:])
 
     def from_features(
         self, member_outputs: Mapping[str, MemberOutput], measured: Mapping[str, np.ndarray]
@@ -53,6 +83,10 @@ class Members:
         self._bundle, self._threads, self._exact = bundle, threads, exact
         panels = bundle.manifest.panels
         self._records = {one.name: (panel, one) for panel in panels for one in panel.members}
+        self._answered_by: dict[str, list[str]] = {name: [name] for name in self._records}
+        for name, network in network_of(bundle.manifest).items():
+            if name != network:
+                self._answered_by[network].append(name)
         self._loaded: dict[str, Member] = {}
         self._locks: dict[str, threading.Lock] = defaultdict(threading.Lock)
 
@@ -65,16 +99,42 @@ class Members:
     def replace(self, members: Mapping[str, Member]) -> None:
         self._loaded |= members
 
+    def run(self, wave: Wave, before_each: Callable[[], None] = lambda: None) -> WaveOutputs:
+        """Each network runs once, and gives the outputs of all the members that it answers for."""
+        results: dict[str, list[dict[str, MemberOutput]]] = {}
+        for network, images in wave.items():
+            before_each()
+            results[network], logits = [{} for _ in images], {}
+            for name in self._answered_by[network]:
+                member = self[name]
+                if member.runtime not in logits:  # they differ only after `replace`
+                    logits[member.runtime] = run_windows(member.runtime, images, member.window)
+                for outputs, one in zip(results[network], logits[member.runtime], strict=True):
+                    outputs[name] = member.read(one)
+        return results
+
+    def warm_up(self, networks: Sequence[str]) -> None:
+        """A network's first run is slow, and should not be a client's."""
+        for name in networks:
+            self.run({name: [np.ones(self._shape(name), np.float16)]})
+
+    def _shape(self, name: str) -> tuple[int, ...]:
+        preprocessing = self._records[name][0].preprocessing
+        return (len(preprocessing.channels.names), *preprocessing.window)
+
     def _load(self, name: str) -> Member:
         panel, record = self._records[name]
-        window = panel.preprocessing.window
+        window, names = panel.preprocessing.window, self._answered_by[record.shares or name]
+        tasks = [self._records[one][0].task for one in names]
+        columns = joint_columns(tasks, window)[names.index(name)] if len(names) > 1 else None
+        if record.shares:
+            return replace(self[record.shares], task=panel.task, columns=columns)
         if record.inputs or self._exact:
             file = self._bundle.file(f"{member_folder(name)}/{ONNX_FILE}")
-            threads = 1 if record.inputs else self._threads
-            return Member(panel.task, window, OnnxRuntime(file, threads), record.inputs)
-        shape = (len(panel.preprocessing.channels.names), *window)
-        backend, runtime = runtime_for(self._bundle, record, shape, self._threads)
-        return Member(panel.task, window, runtime, backend=backend)
+            runtime: Runtime = OnnxRuntime(file, 1 if record.inputs else self._threads)
+            return Member(panel.task, window, runtime, record.inputs, columns=columns)
+        backend, runtime = runtime_for(self._bundle, record, self._shape(name), self._threads)
+        return Member(panel.task, window, runtime, backend=backend, columns=columns)
 
 
 def joined_features(

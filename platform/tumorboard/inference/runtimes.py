@@ -1,8 +1,11 @@
-"""Ways to run a member. A runtime is any callable from a float32 batch to logits."""
+"""Ways to run a member. A runtime is any callable from a float32 batch to logits.
+
+A network with several outputs gives them flattened, and side by side in one row for each image.
+"""
 
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache
 from pathlib import Path
 from queue import Empty, SimpleQueue
@@ -11,13 +14,16 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from tumorboard.errors import TumorboardError
+
 if TYPE_CHECKING:
     from torch import nn
 
 Runtime = Callable[[np.ndarray], np.ndarray]
+CPU_PROVIDER, CUDA_PROVIDER = "CPUExecutionProvider", "CUDAExecutionProvider"
 
 
-def onnx_session(model: Path | bytes, threads: int, provider: str = "CPUExecutionProvider") -> Any:
+def onnx_session(model: Path | bytes, threads: int, provider: str = CPU_PROVIDER) -> Any:
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
@@ -25,17 +31,30 @@ def onnx_session(model: Path | bytes, threads: int, provider: str = "CPUExecutio
     options.log_severity_level = 4
     # Idle members would otherwise spin on the cores that the busy one needs.
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-    return onnxruntime.InferenceSession(model, options, [provider])
+    if provider == CUDA_PROVIDER:
+        onnxruntime.preload_dlls()  # or it would not find the CUDA libraries that pip installed
+    session = onnxruntime.InferenceSession(model, options, [provider], enable_fallback=False)
+    # A provider that fails to load is left out with no error, and the CPU takes its place.
+    if provider not in session.get_providers():
+        raise TumorboardError(
+            f"ONNX Runtime could not load {provider}. It needs onnxruntime-gpu in place of "
+            "onnxruntime, and the CUDA libraries and driver that that was built for."
+        )
+    return session
+
+
+def _side_by_side(outputs: Sequence[np.ndarray]) -> np.ndarray:
+    if len(outputs) == 1:
+        return outputs[0]
+    return np.concatenate([one.reshape(len(one), -1) for one in outputs], axis=1)
 
 
 class OnnxRuntime:
-    def __init__(
-        self, model: Path | bytes, threads: int, provider: str = "CPUExecutionProvider"
-    ) -> None:
+    def __init__(self, model: Path | bytes, threads: int, provider: str = CPU_PROVIDER) -> None:
         self._session = onnx_session(model, threads, provider)
 
     def __call__(self, batch: np.ndarray) -> np.ndarray:
-        return self._session.run(None, {"image": batch})[0]
+        return _side_by_side(self._session.run(None, {"image": batch}))
 
 
 def one_by_one(runtime: Runtime) -> Runtime:
@@ -87,7 +106,7 @@ class OpenVinoRuntime:
         except Empty:
             request = self._compile()
         try:
-            return request.infer([batch])[0]
+            return _side_by_side(request.infer([batch]).to_tuple())
         finally:
             self._idle.put(request)
 

@@ -1,135 +1,130 @@
-"""All four stages in one process: the quickest form on one machine."""
+"""Taking batches of requests through the stages. Both forms of the service do it this way."""
 
 import asyncio
-import math
-import threading
-from collections.abc import Callable
-from concurrent.futures import Future
-from contextlib import suppress
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
-from queue import Empty, SimpleQueue
-from typing import NamedTuple, Protocol
-
-import numpy as np
+from typing import Any
 
 from tumorboard.bundles.bundle import Bundle
-from tumorboard.inference.fusion import Fusion, FusionInput
+from tumorboard.bundles.manifest import Manifest
 from tumorboard.inference.isolation import attempt_batch
-from tumorboard.inference.predictor import Predictor
-from tumorboard.serving.replies import ErrorReply, Reply, error_reply, or_error, reply_for
-from tumorboard.serving.uploads import Received, ScanRequest, receive
+from tumorboard.inference.predictor import share_cores
+from tumorboard.inference.router import PredictOptions
+from tumorboard.inference.waves import run_waves
+from tumorboard.serving.batching import MAX_BATCH, Abandoned, Batcher, Checkpoint
+from tumorboard.serving.replies import ErrorReply, Reply, error_reply
+from tumorboard.serving.stages import WORK, StageDownError, StageName, Stages, load_part
+from tumorboard.serving.uploads import Received, ScanRequest
 from tumorboard.serving.versions import Model, Versions
+from tumorboard.workers import batched, ordered_map
 
-MAX_BATCH = 16
 Outcome = list[Reply | ErrorReply] | ErrorReply
 OnProgress = Callable[[float], None]
 
 
-class Engine(Protocol):
-    async def load(self, version: str) -> None:
-        """Returns once every stage can answer for this version, and raises if one cannot."""
+class StageFailedError(Exception):
+    """A stage in another process failed on a batch, and has logged why."""
 
-    async def check(self) -> None:
-        """Raises if a stage is down."""
-
-    async def answer(self, request: ScanRequest, on_progress: OnProgress) -> Outcome: ...
+    def __init__(self, reply: ErrorReply) -> None:
+        self.reply = reply
 
 
-class _Waiting(NamedTuple):
-    request: ScanRequest
-    on_progress: OnProgress
-    outcome: Future[Outcome]
+class Engine:
+    def __init__(self, stages: Stages, threads: int, most_threads: int, parts: int = 1) -> None:
+        """`parts` is how many batches of one large request may be under way at once."""
+        self.stages, self._parts = stages, parts
+        self._batcher = Batcher(self._answer, threads, most_threads)
+        self._manifests: dict[str, Manifest] = {}
 
-
-class LocalEngine:
-    def __init__(self, model: Model, cores: int) -> None:
-        self._cores, self._queue = cores, SimpleQueue[_Waiting]()
-        self._predictors = Versions(model, self._warm)
-        self._threads: list[threading.Thread] = []
-        self._pictures = False
-
-    async def load(self, version: str) -> None:
-        predictor = await asyncio.to_thread(self._predictors.load, version)
-        self._pictures = predictor.panels[0].preprocessing.dimensions == 2
-        while len(self._threads) < predictor.scans_at_once:
-            self._threads.append(threading.Thread(target=self._work, daemon=True))
-            self._threads[-1].start()
-
-    async def check(self) -> None:
-        return
+    async def load(self, bundle: Bundle, version: str) -> None:
+        await self.stages.load(bundle, version)
+        self._manifests[version] = bundle.manifest
 
     async def answer(self, request: ScanRequest, on_progress: OnProgress) -> Outcome:
-        self._queue.put(waiting := _Waiting(request, on_progress, Future()))
-        return await asyncio.wrap_future(waiting.outcome)
+        """Cancelling this ends the work at its next checkpoint, unless others share its batch."""
+        # Together, large requests would only hold more in memory and delay the first of them.
+        alone = request.many or self._batch_size(request.version) == 1
+        try:
+            return await self._batcher((request, on_progress), None if alone else request.version)
+        except Abandoned:
+            raise StageDownError from None
+        except Exception as error:
+            return _reply_to(error)
 
-    def _warm(self, bundle: Bundle) -> Predictor:
-        predictor = Predictor(bundle, cores=self._cores)
-        for panel in predictor.panels:
-            channels = len(panel.preprocessing.channels.names)
-            for name in panel.networks:
-                predictor.members[name]([np.ones((channels, *panel.preprocessing.window), "f2")])
-        return predictor
+    def _batch_size(self, version: str) -> int:
+        return MAX_BATCH if self._manifests[version].panels[0].preprocessing.dimensions == 2 else 1
 
-    def _work(self) -> None:
-        while True:
-            self._serve(self._next_batch())
+    def _answer(
+        self, batch: list[tuple[ScanRequest, OnProgress]], checkpoint: Checkpoint
+    ) -> list[Outcome]:
+        requests, on_progress = [request for request, _ in batch], batch[0][1]
+        version = requests[0].version
 
-    def _next_batch(self) -> list[_Waiting]:
-        """No waiting: a batch is this thread's share of what arrived while it was busy."""
-        batch = [self._queue.get()]
-        with suppress(Empty):
-            for _ in range(min(MAX_BATCH - 1, self._queue.qsize() // (2 * len(self._threads)))):
-                batch.append(self._queue.get_nowait())
-        return [one for one in batch if one.outcome.set_running_or_notify_cancel()]
+        def run(stage: StageName, inputs: Any) -> Any:
+            checkpoint()
+            return self.stages.run(stage, version, inputs, checkpoint)
 
-    def _serve(self, batch: list[_Waiting]) -> None:
-        groups: dict[object, list[_Waiting]] = {}
-        for number, waiting in enumerate(batch):
-            # Together, large requests would only hold more in memory and delay the first of them.
-            alone = waiting.request.many or not self._pictures
-            groups.setdefault(number if alone else waiting.request.version, []).append(waiting)
-        for group in groups.values():
-            outcomes = or_error(partial(self._answer, group))
-            for number, waiting in enumerate(group):
-                outcome = outcomes if isinstance(outcomes, ErrorReply) else outcomes[number]
-                waiting.outcome.set_result(outcome)
+        def answer_part(scans: Sequence[tuple[Received, PredictOptions]]) -> list[Reply]:
+            fusion_inputs = run_waves(
+                self._manifests[version],
+                [(one.prepared, options) for one, options in scans],
+                partial(run, "members"),
+                partial(run, "router"),
+            )
+            greys = (one.grey for one, _ in scans)
+            return run("fusion", list(zip(fusion_inputs, greys, strict=True)))
 
-    def _answer(self, group: list[_Waiting]) -> list[Outcome]:
-        predictor = self._predictors[group[0].request.version]
-        received = [receive(waiting.request, predictor.preprocess) for waiting in group]
+        received = run("preprocess", requests)
         scans = [
-            (one, waiting.request.options)
-            for waiting, results in zip(group, received, strict=True)
+            (one, request.options)
+            for request, results in zip(requests, received, strict=True)
             if not isinstance(results, ErrorReply)
             for one in results
             if isinstance(one, Received)
         ]
-        fusion_inputs: list[FusionInput | Exception] = []
-        networks = sum(len(panel.networks) for panel in predictor.panels)
-        steps, done = 2 + networks * math.ceil(len(scans) / MAX_BATCH), 0
-
-        def advance() -> None:
-            nonlocal done
-            done += 1
-            group[0].on_progress(done / steps)
-
-        advance()
-        for start in range(0, len(scans), MAX_BATCH):
-            part = [(one.prepared, options) for one, options in scans[start : start + MAX_BATCH]]
-            fusion_inputs += attempt_batch(partial(predictor.run_members, on_batch=advance), part)
-        by_member = iter(fusion_inputs)
+        parts = list(batched(scans, self._batch_size(version)))
+        each: Any = partial(ordered_map, threads=self._parts) if len(parts) > 1 else map
+        replies: list[Reply | Exception] = []
+        on_progress(1 / (len(parts) + 2))
+        for done, part in enumerate(each(partial(attempt_batch, answer_part), parts), 2):
+            replies += part
+            on_progress(done / (len(parts) + 2))
+        in_turn = iter(replies)
 
         def reply(one: Received | ErrorReply) -> Reply | ErrorReply:
             if isinstance(one, ErrorReply):
                 return one
-            if isinstance(fusion_input := next(by_member), Exception):
-                return error_reply(fusion_input, one.prepared.origin.name)
-            return from_features(predictor.fusion, fusion_input, one.grey)
+            if isinstance(result := next(in_turn), Exception):
+                return replace(_reply_to(result), input=one.prepared.origin.name)
+            return result
 
         return [one if isinstance(one, ErrorReply) else list(map(reply, one)) for one in received]
 
 
-def from_features(
-    fusion: Fusion, fusion_input: FusionInput, grey: np.ndarray | None
-) -> Reply | ErrorReply:
-    return or_error(lambda: reply_for(fusion(fusion_input), grey), fusion_input.origin.name)
+def _reply_to(error: Exception) -> ErrorReply:
+    return error.reply if isinstance(error, StageFailedError) else error_reply(error)
+
+
+class LocalStages:
+    """All four in this process: the quickest form on one machine."""
+
+    def __init__(self, model: Model, cores: int) -> None:
+        self._parts = Versions(
+            model, lambda bundle: {s: load_part(s, cores, slice(None), bundle) for s in WORK}
+        )
+
+    async def load(self, bundle: Bundle, version: str) -> None:
+        await asyncio.to_thread(self._parts.load, version)
+
+    async def check(self) -> None:
+        return
+
+    def run(self, stage: StageName, version: str, batch: Any, checkpoint: Checkpoint) -> Any:
+        return WORK[stage](self._parts[version][stage], batch, checkpoint)
+
+
+class LocalEngine(Engine):
+    def __init__(self, model: Model, cores: int) -> None:
+        threads, _ = share_cores(model.dimensions, cores)
+        super().__init__(LocalStages(model, cores), threads, threads)

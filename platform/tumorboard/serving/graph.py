@@ -6,22 +6,17 @@ from typing import Any
 from ray import serve
 
 from tumorboard.errors import TumorboardError, did_you_mean
-from tumorboard.serving.deployments import (
-    FusionStage,
-    JobStoreStage,
-    MemberStage,
-    PreprocessStage,
-    RouterStage,
-    networks_of,
-)
-from tumorboard.serving.engine import MAX_BATCH
+from tumorboard.inference.backends import can_use_cuda
+from tumorboard.inference.members import network_of, served_networks
+from tumorboard.serving.deployments import JobStoreStage, Stage
 from tumorboard.serving.gateway import Gateway
 from tumorboard.serving.limits import MAX_REQUESTS
-from tumorboard.serving.replica import DEPLOYMENT
+from tumorboard.serving.replica import deployment_options
 from tumorboard.serving.versions import Model
 from tumorboard.storage import open_storage
 
 _STAGES = ("gateway", "preprocess", "members", "router", "fusion")
+_BATCHES = 3
 
 
 def application(arguments: Mapping[str, Any]) -> serve.Application:
@@ -31,45 +26,59 @@ def application(arguments: Mapping[str, Any]) -> serve.Application:
             "The application's `args` must name the `model`: a store or a version."
         )
     model = Model.at(open_storage(arguments["model"]))
-    return _compose(model, [1] * int(arguments.get("member_groups", 2)), {}, threads=1)
+    groups, batches = arguments.get("member_groups", 2), arguments.get("batches", 2 * _BATCHES)
+    return _compose(model, [1] * int(groups), {}, cores=1, batches=int(batches), gpus=0)
 
 
 def build_graph(model: Model, replicas: Mapping[str, int], cores: int) -> serve.Application:
-    """With a deployment for each network of the current version, sharing one machine's cores."""
-    names = networks_of(model.bundle().manifest)
-    for stage in replicas.keys() - {*_STAGES, *names}:
-        nearest = did_you_mean(stage, [*_STAGES, *names])
+    """With a deployment for each network of the current version, sharing one machine."""
+    manifest = model.bundle().manifest
+    known = [*_STAGES, *(name for panel in manifest.panels for name in panel.networks)]
+    for stage in replicas.keys() - known:
+        nearest = did_you_mean(stage, known)
         raise TumorboardError(f"--replicas: there is no stage or member '{stage}'. {nearest}")
-    copies = [replicas.get(name, replicas.get("members", 1)) for name in names] or [1]
-    return _compose(model, copies, replicas, threads=max(1, cores // sum(copies)))
+    networks = network_of(manifest)
+    copies = [
+        max(
+            (count for name, count in replicas.items() if networks.get(name) == network),
+            default=replicas.get("members", 1),
+        )
+        for network in served_networks(manifest)
+    ] or [1]
+    # Ray counts a card in ten-thousandths.
+    gpus = 10_000 // sum(copies) / 10_000 * can_use_cuda()
+    return _compose(model, copies, replicas, cores, max(_BATCHES, cores), gpus)
 
 
 def _compose(
-    model: Model, member_copies: list[int], replicas: Mapping[str, int], threads: int
+    model: Model,
+    member_copies: list[int],
+    replicas: Mapping[str, int],
+    cores: int,
+    batches: int,
+    gpus: float,
 ) -> serve.Application:
-    # A volume takes hundreds of megabytes while a stage works on it.
-    pictures = model.bundle().manifest.panels[0].preprocessing.dimensions == 2
-    at_once = 2 * MAX_BATCH if pictures else 2
+    """`gpus` is for each replica of the members."""
 
-    def deployed(stage: type, name: str, count: int | None = None, ongoing: int = at_once) -> Any:
+    def deployed(kind: type, name: str, count: int | None = None, gpus: float = 0) -> Any:
         count = count or replicas.get(name, 1)
         # Left unset, the number can be given to the autoscaler by a config file.
-        options: dict[str, Any] = DEPLOYMENT | ({"num_replicas": count} if count > 1 else {})
-        return serve.deployment(stage, name=name, max_ongoing_requests=ongoing, **options)
+        options = deployment_options(gpus)
+        if count > 1:
+            options["num_replicas"] = count
+        # The gateway admits more than it serves, so that it can refuse the rest in JSON.
+        return serve.deployment(kind, name=name, max_ongoing_requests=16 * MAX_REQUESTS, **options)
 
     members = [
-        deployed(MemberStage, f"members-{group}", count).bind(
-            model, group, len(member_copies), threads
+        deployed(Stage, f"members-{group}", count, gpus).bind(
+            model, "members", cores, slice(group, None, len(member_copies))
         )
         for group, count in enumerate(member_copies)
     ]
-    # The gateway admits more than it serves, so that it can refuse the rest in JSON.
-    return deployed(Gateway, "gateway", ongoing=16 * MAX_REQUESTS).bind(
-        model,
-        deployed(PreprocessStage, "preprocess").bind(model),
-        members,
-        deployed(RouterStage, "router").bind(model),
-        deployed(FusionStage, "fusion").bind(model),
-        # Deployed config files know it by this name.
-        deployed(JobStoreStage, "ledger", ongoing=MAX_REQUESTS).bind(),
-    )
+    stages = {
+        name: deployed(Stage, name).bind(model, name, cores, slice(0))
+        for name in ("preprocess", "router", "fusion")
+    }
+    # Deployed config files know the job store by this name.
+    job_store = deployed(JobStoreStage, "ledger").bind()
+    return deployed(Gateway, "gateway").bind(model, batches, stages, members, job_store)

@@ -8,7 +8,7 @@ from importlib import metadata
 from typing import Annotated, Any
 
 import jinja2
-from fastapi import FastAPI, Query, Request, Response
+from fastapi import Depends, FastAPI, Query, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import HTMLResponse, JSONResponse, PlainTextResponse
 from prometheus_client import CONTENT_TYPE_LATEST
@@ -18,21 +18,22 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from tumorboard.inference.router import PredictOptions
 from tumorboard.serving import limits, schemas
 from tumorboard.serving.job_store import Served
-from tumorboard.serving.service import STAGE_DOWN, Service
+from tumorboard.serving.service import Service
+from tumorboard.serving.stages import STAGE_DOWN, StageDownError
 from tumorboard.serving.upload_parser import unavailable
 
 _PAGES = jinja2.Environment(loader=jinja2.PackageLoader(__package__, "pages"), autoescape=True)
-_OPEN = ("/", "/docs", "/openapi.json", "/healthz")
+_OPEN = ("/", "/docs", "/openapi.json", "/healthz", "/livez")
 _BARE = ("Not Found", "Method Not Allowed")
 _FILES = {"type": "array", "minItems": 1, "items": {"type": "string", "format": "binary"}}
 _FORM = {"type": "object", "required": ["file"], "properties": {"file": _FILES}}
 _MEANINGS = {
-    400: "The body has no field `file`, or a parameter is wrong.",
+    400: "The body has no field `file` or came too slowly, or a parameter is wrong.",
     401: "The API key is missing or wrong.",
     404: "There is no such job, or its result has expired.",
     413: f"Over {limits.MAX_UPLOAD_BYTES:,} bytes, or past a limit on files or scans.",
     422: "Not a scan, cut off, or not what the model takes.",
-    503: "The queue is full or a stage is down. Retry-After says when to try again.",
+    503: "The queue is full, a stage is down or the server is stopping. See Retry-After.",
 }
 AllMembers = Annotated[bool, Query(description="Run every member, whatever the router would skip.")]
 Explain = Annotated[bool, Query(description="Add Grad-CAM, uncertainty maps and similar cases.")]
@@ -40,6 +41,17 @@ Series = Annotated[
     tuple[str, ...],
     Query(description="What a DICOM series holds, by description or number: `7=t1ce`. May repeat."),
 ]
+Pool = Annotated[
+    bool,
+    Query(description="Add one class for the slices in each folder. Loose files count as one."),
+]
+
+
+async def _options(all_members: AllMembers = False, explain: Explain = False) -> PredictOptions:
+    return PredictOptions(all_members, explain)
+
+
+Options = Annotated[PredictOptions, Depends(_options)]
 
 
 def key_digest(key: str) -> bytes:
@@ -71,38 +83,23 @@ def build_app(service: Service, key: bytes | None) -> ASGIApp:
     )
 
     @app.post("/v1/predict", **_route(schemas.Answer, upload=True))
-    async def predict(
-        request: Request,
-        all_members: AllMembers = False,
-        explain: Explain = False,
-        series: Series = (),
-    ) -> Any:
+    async def predict(request: Request, options: Options, series: Series = ()) -> Any:
         """Answer for one scan. Repeat `file` for its sequences or DICOM slices, or send a zip."""
-        return JSONResponse(
-            await service.predict(request, PredictOptions(all_members, explain), series)
-        )
+        return JSONResponse(await service.predict(request, options, series))
 
     @app.post("/v1/batch", **_route(schemas.Answers, upload=True))
     async def batch(
-        request: Request,
-        all_members: AllMembers = False,
-        explain: Explain = False,
-        series: Series = (),
+        request: Request, options: Options, series: Series = (), pool: Pool = False
     ) -> Any:
         """Answer for each scan among many files. A bad one stops no other."""
-        return JSONResponse(
-            await service.predict_many(request, PredictOptions(all_members, explain), series)
-        )
+        return JSONResponse(await service.predict_many(request, options, series, pool))
 
     @app.post("/v1/jobs", status_code=202, **_route(schemas.JobState, upload=True))
     async def submit(
-        request: Request,
-        all_members: AllMembers = False,
-        explain: Explain = False,
-        series: Series = (),
+        request: Request, options: Options, series: Series = (), pool: Pool = False
     ) -> Any:
         """Start a batch in the background, as suits volumes and DICOM studies."""
-        state = await service.submit(request, PredictOptions(all_members, explain), series)
+        state = await service.submit(request, options, series, pool)
         return JSONResponse(state, 202, {"Location": f"/v1/jobs/{state['id']}"})
 
     @app.get("/v1/jobs/{name}", **_route(schemas.JobState, 404, 422))
@@ -114,7 +111,7 @@ def build_app(service: Service, key: bytes | None) -> ASGIApp:
 
     @app.delete("/v1/jobs/{name}", status_code=204, **_route(None, 404, 422))
     async def delete_job(name: str) -> None:
-        """Delete a job's results before they expire."""
+        """Stop a job, or delete its results before they expire."""
         if not await service.job_store.delete_job(name):
             raise HTTPException(404, _MEANINGS[404])
 
@@ -131,8 +128,13 @@ def build_app(service: Service, key: bytes | None) -> ASGIApp:
 
     @app.get("/healthz", response_model=schemas.Health, responses={503: {"model": schemas.Problem}})
     async def health() -> Any:
-        """200 once every model is loaded."""
+        """For a readiness probe: 200 while every stage answers and the server is not stopping."""
         return JSONResponse(await service.health())
+
+    @app.get("/livez", response_model=schemas.Health)
+    async def alive() -> Any:
+        """For a liveness probe: 200 for as long as the server answers at all."""
+        return JSONResponse({"status": "ok", "version": service.information["version"]})
 
     @app.get("/", include_in_schema=False)
     async def page() -> Any:
@@ -144,7 +146,7 @@ def build_app(service: Service, key: bytes | None) -> ASGIApp:
         return _html(_PAGES.get_template("docs.html").render(api=app.openapi()))
 
     app.openapi()["components"]["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
-    for kind in (HTTPException, RequestValidationError, *STAGE_DOWN):
+    for kind in (HTTPException, RequestValidationError, StageDownError):
         app.add_exception_handler(kind, _problem)
     return _AccessMiddleware(app, service, key)
 
@@ -163,7 +165,7 @@ async def _problem(request: Request, error: Exception) -> JSONResponse:
         first = error.errors()[0]
         error = HTTPException(400, f"`{first['loc'][-1]}`: {first['msg']}.")
     elif not isinstance(error, HTTPException):
-        error = unavailable("A part of the service is not answering.")
+        error = unavailable(STAGE_DOWN)
     cause = f"{error.detail}. /docs lists the routes." if error.detail in _BARE else error.detail
     return JSONResponse({"cause": cause}, error.status_code, error.headers)
 

@@ -3,10 +3,12 @@
 import logging
 import socket
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from ray import serve
+from ray.exceptions import RayError
+from ray.serve.exceptions import RayServeException
 
 from tumorboard.errors import TumorboardError
 from tumorboard.folders import trim_cache
@@ -18,8 +20,17 @@ from tumorboard.serving.versions import Model
 from tumorboard.storage import open_storage
 from tumorboard.workers import usable_cores
 
-# Ray's housekeeping would otherwise take a noticeable share of a small machine.
-_CALM = {"RAY_SERVE_CONTROL_LOOP_INTERVAL_S": "0.3", "OPENBLAS_NUM_THREADS": "1"}
+SERVE_SETTINGS = {
+    # Ray's housekeeping would otherwise take a noticeable share of a small machine.
+    "RAY_SERVE_CONTROL_LOOP_INTERVAL_S": "0.3",
+    "RAY_SERVE_METRICS_EXPORT_INTERVAL_MS": "5000",
+    # Stages work on threads of their own, so Serve need not keep them from its event loop.
+    "RAY_SERVE_RUN_USER_CODE_IN_SEPARATE_THREAD": "0",
+    "RAY_SERVE_RUN_ROUTER_IN_SEPARATE_LOOP": "0",
+    "OPENBLAS_NUM_THREADS": "1",
+}
+_APPLICATION = "tumorboard"
+_SECONDS_TO_HEAR_OF_A_DRAIN = 2
 
 
 @contextmanager
@@ -43,20 +54,30 @@ def serving(
         application = build_graph(model, graph, usable_cores())
     logging.getLogger("ray.serve").addFilter(lambda record: record.levelno >= logging.ERROR)
     try:
-        with environment(_CALM), private_ray():
+        with environment(SERVE_SETTINGS), private_ray():
             try:
                 serve.start(
                     "Disabled" if graph is None else "HeadOnly",
                     {"host": address, "port": port},
                     logging_config={"enable_access_log": False},
                 )
-                serve.run(application, name="tumorboard")
+                serve.run(application, name=_APPLICATION)
             except RuntimeError as error:
                 cause = str(error).strip().splitlines()[-1]
                 raise TumorboardError(f"The service did not start: {cause}") from error
             yield f"http://{f'[{address}]' if ':' in address else address}:{port}"
     finally:
         trim_cache()  # an upload that was being read when its replica ended
+
+
+def drain(seconds: float) -> bool:
+    """Within `serving`: admits nothing more, and says whether accepted work ended in time."""
+    with suppress(RayError, RayServeException, TimeoutError):
+        drains = serve.get_app_handle(_APPLICATION).broadcast("drain", seconds)
+        if all(drains.results(timeout_s=seconds + _SECONDS_TO_HEAR_OF_A_DRAIN)):
+            serve.shutdown()  # in which its proxy sends the last replies
+            return True
+    return False
 
 
 def _free_address(host: str, port: int) -> tuple[str, int]:

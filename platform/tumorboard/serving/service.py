@@ -1,39 +1,47 @@
 """The service behind the HTTP routes: the version being served, requests and background jobs."""
 
 import asyncio
-import secrets
-from collections.abc import Coroutine, Sequence
-from contextlib import ExitStack, suppress
-from typing import Any
+from collections.abc import AsyncIterator, Coroutine, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from functools import partial
+from typing import Any, NamedTuple, TypeVar
 
-from ray.exceptions import RayError
-from ray.serve.exceptions import RayServeException
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 
+from tumorboard.bundles.manifest import Panel
 from tumorboard.errors import StorageError
 from tumorboard.inference.router import PredictOptions
 from tumorboard.serving.engine import Engine, OnProgress
 from tumorboard.serving.job_store import JobStore, Scanned, Served
-from tumorboard.serving.limits import MAX_RUNNING_JOBS
+from tumorboard.serving.jobs import JobRunner
+from tumorboard.serving.pooling import pooled_by_folder
 from tumorboard.serving.replies import ErrorReply, Reply, information_on, log
+from tumorboard.serving.stages import STAGE_DOWN, StageDownError
 from tumorboard.serving.upload_parser import UploadParser, unavailable
-from tumorboard.serving.uploads import ScanRequest
+from tumorboard.serving.uploads import ScanRequest, Upload
 from tumorboard.serving.versions import Model
 
-STAGE_DOWN = (RayError, RayServeException, TimeoutError)
+Result = TypeVar("Result")
+_CLIENT_DEPARTED = 499
+_SECONDS_BETWEEN_LOOKS_IN_A_DRAIN = 0.1
 _SECONDS_BETWEEN_LOOKS = 1.0
 _LOOKS_BEFORE_ANOTHER_TRY = 60
 _MOST_UNSENT_EVENTS = 100_000
 
 
+class _Version(NamedTuple):
+    panels: Sequence[Panel]
+    members_in_all: int
+
+
 class Service:
     def __init__(self, model: Model, engine: Engine, job_store: JobStore) -> None:
         self._model, self._engine, self.job_store = model, engine, job_store
-        self._parser, self._running_jobs = UploadParser(), 0
+        self._parser, self._jobs, self._draining = UploadParser(), JobRunner(job_store), False
         self._tasks: set[asyncio.Task[None]] = set()
         self._events: list[Scanned | Served] = []
-        self._members_in_all: dict[str, int] = {}
+        self._versions: dict[str, _Version] = {}
         self.information: Reply = {}
         self.version = ""
         """As the store names it."""
@@ -44,42 +52,57 @@ class Service:
         if not self._model.pinned:
             self._in_background(self._follow_the_store())
 
-    async def health(self) -> Reply:
+    async def drain(self, seconds: float, fetches: bool = True) -> bool:
+        """Admits nothing more, and says whether what it had accepted ended within `seconds`.
+
+        With `fetches`, that includes the fetching of results, which are about to be lost.
+        """
+        self._draining = True
         try:
-            await self._engine.check()
-        except STAGE_DOWN:
-            raise unavailable("A stage of the model is not answering.") from None
+            async with asyncio.timeout(seconds):
+                while self._parser.admissions or (
+                    fetches and await self.job_store.awaits_a_fetch()
+                ):
+                    await asyncio.sleep(_SECONDS_BETWEEN_LOOKS_IN_A_DRAIN)
+        except (TimeoutError, StageDownError):
+            return not self._parser.admissions
+        return True
+
+    async def health(self) -> Reply:
+        self._refuse_in_a_drain()
+        await self._engine.stages.check()
         return {"status": "ok", "version": self.information["version"]}
 
-    async def predict(self, http: Request, options: PredictOptions, series: Sequence[str]) -> Reply:
+    @asynccontextmanager
+    async def uploads(self, http: Request) -> AsyncIterator[list[Upload]]:
+        """The request's files. Meanwhile it counts against the limits and holds up a drain."""
+        self._refuse_in_a_drain()
         with self._parser.admitted() as admission:
-            files = await admission.uploads(http)
-            (result,) = await self._answer(ScanRequest(self.version, files, options, False, series))
+            yield await admission.uploads(http)
+
+    async def predict(self, http: Request, options: PredictOptions, series: Sequence[str]) -> Reply:
+        async with self.uploads(http) as files:
+            request = ScanRequest(self.version, files, options, False, series)
+            (result,) = await _while_connected(http, self._answer(request))
         if isinstance(result, ErrorReply):
             raise _http_error(result)
         return result
 
     async def predict_many(
-        self, http: Request, options: PredictOptions, series: Sequence[str]
+        self, http: Request, options: PredictOptions, series: Sequence[str], pool: bool
     ) -> Reply:
-        with self._parser.admitted() as admission:
-            files = await admission.uploads(http)
-            return await self._answer_many(ScanRequest(self.version, files, options, True, series))
+        async with self.uploads(http) as files:
+            request = self._many(files, options, series, pool)
+            return await _while_connected(http, self._answer_many(request, pool))
 
-    async def submit(self, http: Request, options: PredictOptions, series: Sequence[str]) -> Reply:
-        if self._running_jobs >= MAX_RUNNING_JOBS:
-            raise unavailable(f"The server is busy with {MAX_RUNNING_JOBS} jobs.")
-        with ExitStack() as held:
-            self._running_jobs += 1
-            held.callback(self._job_ended)
-            files = await held.enter_context(self._parser.admitted()).uploads(http)
-            # Whoever has the id has the result, so it cannot be guessed.
-            state = {"id": secrets.token_urlsafe(24), "state": "running", "progress": 0.0}
-            if not await self.job_store.open_job(state):
-                raise unavailable("Too many results are waiting to be fetched.")
-            request = ScanRequest(self.version, files, options, True, series)
-            self._in_background(self._run_job(dict(state), request, held.pop_all()))
-        return state
+    async def submit(
+        self, http: Request, options: PredictOptions, series: Sequence[str], pool: bool
+    ) -> Reply:
+        self._jobs.require_room()
+        async with AsyncExitStack() as held:
+            files = await held.enter_async_context(self.uploads(http))
+            request = self._many(files, options, series, pool)
+            return await self._jobs.start(partial(self._answer_many, request, pool), held)
 
     def note(self, event: Scanned | Served) -> None:
         if len(self._events) < _MOST_UNSENT_EVENTS:
@@ -89,53 +112,56 @@ class Service:
         events, self._events = self._events, []
         await self.job_store.record(events)
 
+    def _refuse_in_a_drain(self) -> None:
+        if self._draining:
+            raise unavailable("The server is shutting down.")
+
+    def _many(
+        self, files: list[Upload], options: PredictOptions, series: Sequence[str], pool: bool
+    ) -> ScanRequest:
+        panels = self._versions[self.version].panels
+        if pool and not any("label" in panel.task.columns for panel in panels):
+            raise HTTPException(400, "`pool` joins the classes of slices; this model gives none.")
+        return ScanRequest(self.version, files, options, True, series)
+
     async def _answer(
         self, request: ScanRequest, on_progress: OnProgress = lambda share: None
     ) -> list[Reply | ErrorReply]:
         try:
             outcome = await self._engine.answer(request, on_progress)
-        except STAGE_DOWN:
-            raise unavailable("A stage of the model is not answering.") from None
+        except StageDownError:
+            raise unavailable(STAGE_DOWN) from None
         if isinstance(outcome, ErrorReply):
             raise _http_error(outcome)
         for reply in outcome:
             if not isinstance(reply, ErrorReply):
-                self.note(Scanned.of(reply, self._members_in_all[request.version]))
+                self.note(Scanned.of(reply, self._versions[request.version].members_in_all))
         return outcome
 
     async def _answer_many(
-        self, request: ScanRequest, on_progress: OnProgress = lambda share: None
+        self, request: ScanRequest, pool: bool, on_progress: OnProgress = lambda share: None
     ) -> Reply:
+        outcomes = await self._answer(request, on_progress)
         results = [
             {"input": one.input, "cause": one.cause} if isinstance(one, ErrorReply) else one
-            for one in await self._answer(request, on_progress)
+            for one in outcomes
         ]
-        return {"version": request.version, "results": results}
-
-    async def _run_job(self, state: Reply, request: ScanRequest, held: ExitStack) -> None:
-        with held, suppress(*STAGE_DOWN):
-            work = asyncio.ensure_future(
-                self._answer_many(request, lambda share: state.update(progress=min(share, 0.99)))
-            )
-            while not (await asyncio.wait([work], timeout=0.25))[0]:
-                await self.job_store.update_job(dict(state))
-            try:
-                state |= work.result() | {"state": "done", "progress": 1.0}
-            except HTTPException as error:
-                state |= {"state": "failed", "cause": error.detail}
-            await self.job_store.update_job(state)
-
-    def _job_ended(self) -> None:
-        self._running_jobs -= 1
+        body = {"version": request.version, "results": results}
+        if pool:
+            answers = (one for one in outcomes if not isinstance(one, ErrorReply))
+            panels = self._versions[request.version].panels
+            body["pooled"] = pooled_by_folder(panels, request.files, answers)
+        return body
 
     async def _take_up(self, current: str | None) -> None:
         """Requests go to the old version until every stage has loaded the new one."""
         bundle = await asyncio.to_thread(self._model.bundle, current)
         version, panels = str(current), bundle.manifest.panels
         await asyncio.to_thread(bundle.verify)
-        await self._engine.load(version)
+        await self._engine.load(bundle, version)
         weighted = (p.members[n].name for p in panels for n, w in enumerate(p.routing.weights) if w)
-        self._members_in_all[version] = len({*weighted, *(n for p in panels for n in p.networks)})
+        members = {*weighted, *(name for panel in panels for name in panel.networks)}
+        self._versions[version] = _Version(panels, len(members))
         self.information = information_on(bundle.manifest) | {"refused_version": None}
         self.version = version
 
@@ -159,12 +185,25 @@ class Service:
     async def _keep_sending_events(self) -> None:
         while True:
             await asyncio.sleep(_SECONDS_BETWEEN_LOOKS)
-            with suppress(*STAGE_DOWN):
+            with suppress(StageDownError):
                 await self.send_events()
 
     def _in_background(self, work: Coroutine[Any, Any, None]) -> None:
         self._tasks.add(task := asyncio.create_task(work))
         task.add_done_callback(self._tasks.discard)
+
+
+async def _while_connected(http: Request, work: Coroutine[Any, Any, Result]) -> Result:
+    """For a request that has been read, so that the next thing heard of it is its end."""
+    answer, departure = asyncio.create_task(work), asyncio.ensure_future(http.receive())
+    try:
+        await asyncio.wait([answer, departure], return_when=asyncio.FIRST_COMPLETED)
+        if not answer.done():
+            raise HTTPException(_CLIENT_DEPARTED, "The client closed its connection.")
+        return answer.result()
+    finally:
+        answer.cancel()
+        departure.cancel()
 
 
 def _http_error(error: ErrorReply) -> HTTPException:

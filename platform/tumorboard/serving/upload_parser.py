@@ -22,18 +22,21 @@ def unavailable(cause: str) -> HTTPException:
 
 class UploadParser:
     def __init__(self) -> None:
-        self._requests = self._bytes = 0
+        self.admissions: set[Admission] = set()
+        self._bytes = 0
 
     @contextmanager
     def admitted(self) -> Iterator["Admission"]:
-        if self._requests >= limits.MAX_REQUESTS:
-            raise unavailable(f"The server is busy with {limits.MAX_REQUESTS} requests.")
-        self._requests += 1
-        admission = Admission(self)
+        if len(self.admissions) >= limits.MAX_REQUESTS:
+            if not (slow := next((one for one in self.admissions if one.is_behind()), None)):
+                raise unavailable(f"The server is busy with {limits.MAX_REQUESTS} requests.")
+            slow.end_upload()
+            self.admissions.remove(slow)
+        self.admissions.add(admission := Admission(self))
         try:
             yield admission
         finally:
-            self._requests -= 1
+            self.admissions.discard(admission)
             self._bytes -= admission.size
 
     def hold(self, size: int) -> None:
@@ -45,6 +48,18 @@ class UploadParser:
 class Admission:
     def __init__(self, parser: UploadParser) -> None:
         self._parser, self.size = parser, 0
+        self._patience: asyncio.Timeout | None = None
+
+    def is_behind(self) -> bool:
+        """Whether it is still uploading, and below the least rate."""
+        if not self._patience or self._patience.expired():
+            return False
+        left = (self._patience.when() or 0) - asyncio.get_running_loop().time()
+        return left < limits.SECONDS_TO_START_AN_UPLOAD - limits.SECONDS_BEHIND_TO_LOSE_A_PLACE
+
+    def end_upload(self) -> None:
+        if self._patience:
+            self._patience.reschedule(0)
 
     async def uploads(self, request: Request) -> list[Upload]:
         """The files in the multipart field `file`. They never touch a shared temporary folder."""
@@ -55,16 +70,11 @@ class Admission:
         try:
             if kind.lower() == b"multipart/form-data":
                 parser = MultipartParser(options.get(b"boundary", b""), parts.callbacks)
-                async with asyncio.timeout(limits.SECONDS_TO_WAIT_FOR_BYTES) as patience:
-                    async for chunk in request.stream():
-                        if self.size + len(chunk) > limits.MAX_UPLOAD_BYTES:
-                            raise _too_large()
-                        self._parser.hold(len(chunk))
-                        self.size += len(chunk)
-                        parser.write(chunk)
-                        now = asyncio.get_running_loop().time()
-                        patience.reschedule(now + limits.SECONDS_TO_WAIT_FOR_BYTES)
-        except (ValueError, TimeoutError, ClientDisconnect) as error:
+                await self._read(request, parser)
+        except TimeoutError:
+            cause = f"The upload was slower than {limits.LEAST_BYTES_A_SECOND:,} bytes a second."
+            raise HTTPException(400, cause, {"Connection": "close"}) from None
+        except (ValueError, ClientDisconnect) as error:
             cause = str(error) or "it stopped arriving"
             raise HTTPException(400, f"The multipart body cannot be read: {cause}.") from None
         if not parts.files:
@@ -72,6 +82,23 @@ class Admission:
                 400, "Send the scan as the multipart field `file`: -F file=@scan.png"
             )
         return parts.files
+
+    async def _read(self, request: Request, parser: MultipartParser) -> None:
+        """Each byte earns more time, but only so much can be saved up."""
+        clock = asyncio.get_running_loop().time
+        try:
+            async with asyncio.timeout(limits.SECONDS_TO_START_AN_UPLOAD) as patience:
+                self._patience = patience
+                async for chunk in request.stream():
+                    if self.size + len(chunk) > limits.MAX_UPLOAD_BYTES:
+                        raise _too_large()
+                    self._parser.hold(len(chunk))
+                    self.size += len(chunk)
+                    parser.write(chunk)
+                    earned = (patience.when() or 0) + len(chunk) / limits.LEAST_BYTES_A_SECOND
+                    patience.reschedule(min(earned, clock() + limits.SECONDS_TO_WAIT_FOR_BYTES))
+        finally:
+            self._patience = None
 
 
 class _Parts:

@@ -9,13 +9,14 @@ import numpy as np
 
 from tumorboard.errors import LimitError, ScanError
 from tumorboard.folders import scratch_folder
-from tumorboard.inference.predictor import only_scan
+from tumorboard.inference.inputs import only_scan
 from tumorboard.inference.preprocess import Prepared, Preprocess
 from tumorboard.inference.router import PredictOptions
 from tumorboard.reports.pictures import grey_of
 from tumorboard.scans import ScanSource, find_scans, read_scan
 from tumorboard.scans.acquisition import parse_overrides
 from tumorboard.scans.companions import data_file_of
+from tumorboard.serving.batching import Checkpoint
 from tumorboard.serving.limits import MAX_PREPARED_BYTES, MAX_SCANS
 from tumorboard.serving.replies import ErrorReply, or_error
 
@@ -43,7 +44,7 @@ class Received:
 
 
 def receive(
-    request: ScanRequest, preprocess: Preprocess
+    request: ScanRequest, preprocess: Preprocess, checkpoint: Checkpoint
 ) -> list[Received | ErrorReply] | ErrorReply:
     """The files' own names are kept, because they say which sequence each one holds."""
     with scratch_folder() as scratch:
@@ -52,6 +53,7 @@ def receive(
             return text.replace(f"{scratch}/", "")
 
         def one(source: ScanSource) -> Received:
+            checkpoint()
             scan = read_scan(replace(source, name=as_sent(source.name)))
             return Received(preprocess(scan), grey_of(scan) if request.options.explain else None)
 
@@ -84,19 +86,26 @@ def receive(
         return [tidied(one) if isinstance(one, ErrorReply) else one for one in results]
 
 
+def saved_names(files: Sequence[Upload]) -> list[str]:
+    """Without their folders, and with a number before any that repeats."""
+    names: dict[str, None] = {}
+    for sent, _ in files:
+        name = _plain_name(sent)
+        while name in names:
+            name = f"{len(names)}-{_plain_name(name)}"
+        names[name] = None
+    return list(names)
+
+
 def _saved(files: Sequence[Upload], folder: Path) -> list[Path]:
-    paths: dict[Path, None] = {}
-    repeated = set()
-    for name, content in files:
-        path = folder / _plain_name(name)
-        while path in paths:
-            repeated.add(path)
-            path = path.with_name(f"{len(paths)}-{_plain_name(path.name)}")
+    paths, repeated = [folder / name for name in saved_names(files)], set()
+    for path, (name, content) in zip(paths, files, strict=True):
         path.write_bytes(content)
-        paths[path] = None
+        if path.name != _plain_name(name):
+            repeated.add(folder / _plain_name(name))
     for data in repeated.intersection(map(data_file_of, paths)):
         raise ScanError(f"{data.name} was sent twice, so a header may mean either. Send a zip.")
-    return list(paths)
+    return paths
 
 
 def _plain_name(name: str) -> str:

@@ -3,11 +3,10 @@
 import threading
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Generic, TypeVar
 
 from tumorboard.bundles.bundle import Bundle
-from tumorboard.bundles.manifest import MANIFEST_FILE
 from tumorboard.bundles.store import Store, fetch_bundle
 from tumorboard.errors import TumorboardError
 from tumorboard.storage import Storage
@@ -21,14 +20,19 @@ class Model:
     """A store, whose current version is followed, or one version."""
 
     storage: Storage
-    pinned: bool
+    pinned: str | None
+    dimensions: int
+    """Of the scans that it took at the start, which decides how cores are shared."""
 
     @classmethod
     def at(cls, storage: Storage) -> "Model":
-        return cls(storage.absolute(), storage.read(MANIFEST_FILE) is not None)
+        found = fetch_bundle(storage)
+        model = cls(storage.absolute(), found.manifest.version if found else None, 0)
+        panel = (found or model.bundle()).manifest.panels[0]
+        return replace(model, dimensions=panel.preprocessing.dimensions)
 
     def current(self) -> str | None:
-        return self.bundle().manifest.version if self.pinned else Store(self.storage).current()
+        return self.pinned or Store(self.storage).current()
 
     def bundle(self, version: str | None = None) -> Bundle:
         if not self.pinned:

@@ -9,8 +9,10 @@ from pathlib import Path
 
 from tumorboard.bundles.bundle import Bundle, checksums
 from tumorboard.bundles.manifest import Manifest, MemberRecord, MethodResult, Panel, member_folder
+from tumorboard.ensemble.router import Routing
 from tumorboard.export import contents
 from tumorboard.export.backends import choose_backends
+from tumorboard.export.joint import join_networks
 from tumorboard.export.onnx_export import export_member
 from tumorboard.inference.backends import REFERENCE, machine_kind
 from tumorboard.inference.runtimes import TorchRuntime
@@ -50,7 +52,9 @@ def export_bundle(run: Run, ensembles: Ensembles) -> Draft:
             name: export_member(name, one.built.network, one.examples, folder / member_folder(name))
             for name, one in members.items()
         }
-        panels = tuple(_panel(run, one, gaps, folder, deadline) for one in ensembles.by_task)
+        networks = _networks(members, folder)
+        backends = _backends(run, ensembles, networks, folder, deadline)
+        panels = tuple(_panel(run, one, gaps, backends, folder) for one in ensembles.by_task)
         contents.save_signatures(folder, plan.split, run.base.signatures if run.base else ())
         manifest = Manifest(
             version=run.version,
@@ -73,45 +77,81 @@ def _results(ensemble: Ensemble) -> tuple[MethodResult, ...]:
     )
 
 
+def _networks(members: Mapping[str, TrainedMember], folder: Path) -> list[list[TrainedMember]]:
+    """The members that each network answers for, once those that share weights are joined."""
+    networks = {name: [one] for name, one in members.items() if not one.spec.shares}
+    for member in members.values():
+        if member.spec.shares:
+            networks[member.spec.shares].append(member)
+    for joined in networks.values():
+        owner, *sharers = (folder / member_folder(one.name) for one in joined)
+        if sharers:
+            join_networks(owner, sharers)
+    return list(networks.values())
+
+
+def _backends(
+    run: Run,
+    ensembles: Ensembles,
+    networks: list[list[TrainedMember]],
+    folder: Path,
+    deadline: float,
+) -> dict[str, tuple[str, ...]]:
+    """For the members that are served, and that may be sped up."""
+    served = {
+        member.name: member
+        for one in ensembles.by_task
+        for member, weight in zip(one.trained.members, _routing(one).weights, strict=True)
+        if weight
+    }
+    # A head was fitted to exact features, so a served head's backbones stay as they are.
+    heads = [member for member in served.values() if member.spec.inputs]
+    wanted = served.keys() - {name for head in heads for name in (head.name, *head.spec.inputs)}
+    backends: dict[str, tuple[str, ...]] = {}
+    for joined in networks:
+        if wanted & (names := {one.name for one in joined}):
+            # Each member's score is checked, so each adds its time.
+            allowed = len(joined) * run.budget.for_a_backend
+            chosen = choose_backends(
+                folder / member_folder(joined[0].name),
+                [(one.config, TorchRuntime(one.out_of_fold_network)) for one in joined],
+                sum(weight.numel() for weight in joined[0].built.network.parameters()),
+                min(allowed, (deadline - time.monotonic()) / 2),
+            )
+            backends |= dict.fromkeys(names, chosen)
+    return backends
+
+
+def _routing(ensemble: Ensemble) -> Routing:
+    return [*ensemble.methods.values()][-1].routing
+
+
 def _panel(
-    run: Run, ensemble: Ensemble, gaps: Mapping[str, float], folder: Path, deadline: float
+    run: Run,
+    ensemble: Ensemble,
+    gaps: Mapping[str, float],
+    backends: Mapping[str, tuple[str, ...]],
+    folder: Path,
 ) -> Panel:
-    trained, routing = ensemble.trained, [*ensemble.methods.values()][-1].routing
+    trained = ensemble.trained
     shown = trained.cache.subset(trained.plan.held_out) if run.job.show_cases else None
     contents.save_knowledge(
         folder, ensemble.task.name, ensemble.familiarity, ensemble.knowledge, shown
     )
-    served = [one for one, weight in zip(trained.members, routing.weights, strict=True) if weight]
-    # A head was fitted to exact features, so a served head's backbones stay as they are.
-    exact = {
-        name
-        for member in served
-        if member.spec.inputs
-        for name in (member.name, *member.spec.inputs)
-    }
     records = []
     for member, contribution in zip_longest(trained.members, ensemble.contributions):
-        place, network = folder / member_folder(member.name), member.built.network
-        backends: tuple[str, ...] = (REFERENCE,)
-        if member.name in {one.name for one in served} - exact:
-            backends = choose_backends(
-                place,
-                member.config,
-                TorchRuntime(member.out_of_fold_network),
-                sum(weight.numel() for weight in network.parameters()),
-                min(run.budget.for_a_backend, (deadline - time.monotonic()) / 2),
-            )
         records.append(
             MemberRecord(
                 name=member.name,
                 inputs=member.spec.inputs,
+                shares=member.spec.shares,
                 sweep=member.sweep,
                 pretrained_weights=member.built.weights,
                 licence=member.built.licence,
                 training=tuple(map(asdict, member.outcomes)),
                 export_gap=gaps[member.name],
                 operations=member.operations,
-                backends=backends,
+                backends=backends.get(member.name, (REFERENCE,)),
                 contribution=contribution,
             )
         )
@@ -120,7 +160,7 @@ def _panel(
             "task": ensemble.task,
             "preprocessing": trained.plan.preprocessing,
             "members": records,
-            "routing": routing,
+            "routing": _routing(ensemble),
             "known_cases": len(trained.plan.held_out),
             "validation_score": ensemble.validation_score,
             "cascade": ensemble.cascade,
