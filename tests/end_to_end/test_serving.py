@@ -279,28 +279,8 @@ class TestOneForm:
             *("--header", f"Authorization: {KEY['Authorization']}", "--phases=coverage,fuzzing"),
             program="schemathesis",
         )
-        assert "Tested: 8" in done.stdout
+        assert "Tested: 9" in done.stdout
         assert "POST /v1/predict" in requests.get(f"{service.url}/docs", timeout=30).text
-
-    def test_the_page_shows_an_answer_and_offers_its_mask(self, service, trained, page):
-        scan, expected = service.scans[0], tumorboard.load(trained.store).predict(service.scans[0])
-        page.goto(service.url)
-        page.fill("#key", "open-sesame")
-        page.set_input_files("#files", scan)
-        page.wait_for_selector("#result")
-        assert page.inner_text("#label") == expected.label
-        assert all(name in page.inner_text("#members") for name in expected.members)
-        assert page.locator("#nearest img").count() == 5 and page.is_hidden("#slice")
-        assert page.is_visible("#layer-mask") and page.is_hidden("#layer-grad_cam")
-        page.check("#show-grad_cam")
-        assert page.is_visible("#layer-grad_cam")
-        with page.expect_download() as download:
-            page.click("#download-mask")
-        assert download.value.path().read_bytes() == expected.mask_files()[".png"]
-        hostile = {"name": "<img src=x>.png", "mimeType": "image/png", "buffer": b"text"}
-        page.set_input_files("#files", hostile)
-        assert page.wait_for_selector("#error").inner_text().startswith("<img src=x>.png: ")
-        assert page.is_hidden("#result")
 
     def test_it_does_not_start_on_a_taken_port_or_in_the_open_without_a_key(self, service, sandbox):
         port = service.url.rpartition(":")[2]

@@ -4,6 +4,7 @@ The caller says how a wave and the router are run: in this process, or on other 
 """
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -13,7 +14,7 @@ from tumorboard.inference.members import Outputs, Wave, WaveOutputs, network_of
 from tumorboard.inference.preprocess import Prepared
 from tumorboard.inference.router import PredictOptions, RoutingDecision
 
-RouterInput = tuple[Mapping[str, np.ndarray], Outputs, PredictOptions]
+RouterInput = tuple[Mapping[str, Any], Outputs, PredictOptions]
 Decisions = dict[str, RoutingDecision]
 
 

@@ -72,8 +72,8 @@ class Engine:
                 partial(run, "members"),
                 partial(run, "router"),
             )
-            greys = (one.grey for one, _ in scans)
-            return run("fusion", list(zip(fusion_inputs, greys, strict=True)))
+            views = (one.view for one, _ in scans)
+            return run("fusion", list(zip(fusion_inputs, views, strict=True)))
 
         received = run("preprocess", requests)
         scans = [

@@ -3,8 +3,9 @@
 import base64
 import logging
 import traceback
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import asdict, dataclass
+from pathlib import PurePath
 from typing import Any, TypeVar
 
 import numpy as np
@@ -12,12 +13,19 @@ import numpy as np
 from tumorboard.bundles.manifest import Manifest
 from tumorboard.errors import LimitError, ScanError, TumorboardError
 from tumorboard.inference.prediction import Prediction
-from tumorboard.reports.pictures import data_url, heat_files, layers
+from tumorboard.reports.pictures import data_url, heat_files, heat_maps
+from tumorboard.scans import Found
+from tumorboard.scans.each_lesion import Lesion
+from tumorboard.scans.files import is_junk
+from tumorboard.scans.geometry import placement
+from tumorboard.serving import limits
+from tumorboard.serving.view import ScanView, as_nifti
 
 Result = TypeVar("Result")
 Reply = dict[str, Any]
-_FORMATS = {".png": "png", ".nii.gz": "nifti", ".seg.dcm": "dicom"}
-_DICOM_SEG = ".seg.dcm"
+_NIFTI = ".nii.gz"
+_FORMATS = {".png": "png", ".tif": "tiff", _NIFTI: "nifti"}
+_DICOM_FIELDS = {".seg.dcm": "dicom_seg", ".sr.dcm": "dicom_report", ".rtstruct.dcm": "rtstruct"}
 log = logging.getLogger("ray.serve")
 
 
@@ -28,6 +36,8 @@ class ErrorReply:
     status: int
     cause: str
     input: str = ""
+    skipped: bool = False
+    """The file was passed over, and not taken for a scan."""
 
 
 def or_error(stage: Callable[[], Result], name: str = "") -> Result | ErrorReply:
@@ -48,8 +58,30 @@ def error_reply(error: Exception, name: str = "") -> ErrorReply:
     return ErrorReply(500, f"The server failed on this scan ({type(error).__name__}).", name)
 
 
-def reply_for(prediction: Prediction, grey: np.ndarray | None) -> Reply:
-    """`grey` is the scan to show, if an explanation was asked for."""
+def skipped_replies(found: Found) -> list[ErrorReply]:
+    """For each file of a zip that was passed over, but not for hidden files and the like."""
+    causes = dict.fromkeys(found.skipped, "it is not a scan, or not one that the model takes.")
+    causes |= {mask.name: "it is a mask, by its name or its kind." for mask in found.masks}
+    return [
+        ErrorReply(422, f"{name}: {cause}", name, skipped=True)
+        for name, cause in causes.items()
+        if not is_junk(PurePath(name).name)
+    ]
+
+
+def answers_of(version: str, outcomes: Iterable[Reply | ErrorReply]) -> Reply:
+    answers: Reply = {"version": version, "results": [], "skipped": []}
+    for one in outcomes:
+        if isinstance(one, ErrorReply):
+            key = "skipped" if one.skipped else "results"
+            answers[key].append({"input": one.input, "cause": one.cause})
+        else:
+            answers["results"].append(one)
+    return answers
+
+
+def reply_for(prediction: Prediction, view: ScanView | None) -> Reply:
+    """`view` is the scan to show, if an explanation was asked for."""
     reply: Reply = {
         "input": prediction.input,
         "version": prediction.version,
@@ -57,20 +89,28 @@ def reply_for(prediction: Prediction, grey: np.ndarray | None) -> Reply:
         "probabilities": prediction.probabilities,
         "members": prediction.members,
         "uncertainty": prediction.uncertainty,
+        "unfamiliar": prediction.unfamiliar,
         "needs_review": prediction.needs_review,
         "review_reasons": prediction.review_reasons,
         "notes": prediction.notes,
         "repairs": prediction.repairs,
+        "reference": prediction.reference,
+        "chosen_series": [asdict(choice) for choice in prediction.chosen_series],
+        "missing_sequences": prediction.missing_sequences,
+        "not_assessable": prediction.not_assessable,
+        "expected_dice": prediction.expected_dice,
     }
     files, seg_problem = prediction.encoded_mask()
     if seg_problem:
         reply["dicom_seg_problem"] = seg_problem
-    if files:
-        reply["mask"] = _encoded(*next(iter(files.items()))) | {"labels": prediction.mask_labels}
-        reply["lesions"] = prediction.lesions
-        if _DICOM_SEG in files:
-            reply["dicom_seg"] = _encoded(_DICOM_SEG, files[_DICOM_SEG])
-    if grey is not None:
+    for suffix, content in files.items():
+        if suffix in _DICOM_FIELDS:
+            reply[_DICOM_FIELDS[suffix]] = encoded_file(suffix, content)
+        elif "mask" not in reply:
+            reply["mask"] = encoded_file(suffix, content) | {"labels": prediction.mask_labels}
+            reply["lesions"] = prediction.lesions
+            reply["each_lesion"] = lesion_lists(prediction.each_lesion)
+    if view is not None:
         reply["explanation"] = {
             "nearest": [
                 {
@@ -80,14 +120,43 @@ def reply_for(prediction: Prediction, grey: np.ndarray | None) -> Reply:
                 }
                 for case in prediction.nearest
             ],
-            "maps": {name: _encoded(*file) for name, file in heat_files(prediction).items()},
-            "view": layers(grey, prediction),
+            "maps": {name: encoded_file(*file) for name, file in heat_files(prediction).items()},
+            "view": _view(view, prediction),
         }
     return reply
 
 
-def _encoded(suffix: str, content: bytes) -> Reply:
-    return {"format": _FORMATS[suffix], "base64": base64.b64encode(content).decode()}
+def _view(view: ScanView, prediction: Prediction) -> Reply:
+    grid = prediction.grid
+    assert grid
+
+    def on_grid(values: np.ndarray) -> Reply:
+        return encoded_file(_NIFTI, as_nifti(values, grid))
+
+    return {
+        "channels": [
+            {"name": one.name, "window": one.window, "file": encoded_file(_NIFTI, one.nifti)}
+            for one in view.channels
+        ],
+        "picture": view.picture and encoded_file(*view.picture),
+        "mask": None if prediction.mask is None else on_grid(prediction.mask),
+        "maps": {
+            name: on_grid((255 * heat).round().astype(np.uint8))
+            for name, heat in heat_maps(prediction).items()
+        },
+        "oriented": placement(grid)[1] is not None,
+        "in_pixels": grid.spacing is None,
+        "midline": None,
+    }
+
+
+def encoded_file(suffix: str, content: bytes) -> Reply:
+    kind = "dicom" if suffix in _DICOM_FIELDS else _FORMATS[suffix]
+    return {"format": kind, "base64": base64.b64encode(content).decode()}
+
+
+def lesion_lists(by_region: Mapping[str, Iterable[Lesion]]) -> Reply:
+    return {name: [one.model_dump() for one in lesions] for name, lesions in by_region.items()}
 
 
 def information_on(manifest: Manifest) -> Reply:
@@ -104,7 +173,14 @@ def information_on(manifest: Manifest) -> Reply:
             "first_wave": panel.first_wave,
             "test_scores": manifest.results[panel.task.name][-1].test,
             "notes": panel.task.notes(),
+            "scheme": panel.task.model_dump(mode="json").get("scheme"),
         }
         for panel in manifest.panels
     ]
-    return {"version": manifest.version, "tasks": tasks, "by_patient": manifest.data.by_patient}
+    return {
+        "version": manifest.version,
+        "tasks": tasks,
+        "by_patient": manifest.data.by_patient,
+        "max_upload_bytes": limits.MAX_UPLOAD_BYTES,
+        "max_scans": limits.MAX_SCANS,
+    }

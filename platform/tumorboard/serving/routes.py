@@ -1,16 +1,14 @@
 """The HTTP interface."""
 
-import base64
 import hashlib
 import secrets
 import time
 from importlib import metadata
 from typing import Annotated, Any
 
-import jinja2
 from fastapi import Depends, FastAPI, Query, Request, Response
 from fastapi.exceptions import RequestValidationError
-from fastapi.responses import HTMLResponse, JSONResponse, PlainTextResponse
+from fastapi.responses import JSONResponse, PlainTextResponse
 from prometheus_client import CONTENT_TYPE_LATEST
 from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
@@ -18,11 +16,11 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from tumorboard.inference.router import PredictOptions
 from tumorboard.serving import limits, schemas
 from tumorboard.serving.job_store import Served
+from tumorboard.serving.page_routes import STATIC_PREFIX, add_page_routes
 from tumorboard.serving.service import Service
 from tumorboard.serving.stages import STAGE_DOWN, StageDownError
 from tumorboard.serving.upload_parser import unavailable
 
-_PAGES = jinja2.Environment(loader=jinja2.PackageLoader(__package__, "pages"), autoescape=True)
 _OPEN = ("/", "/docs", "/openapi.json", "/healthz", "/livez")
 _BARE = ("Not Found", "Method Not Allowed")
 _FILES = {"type": "array", "minItems": 1, "items": {"type": "string", "format": "binary"}}
@@ -136,28 +134,11 @@ def build_app(service: Service, key: bytes | None) -> ASGIApp:
         """For a liveness probe: 200 for as long as the server answers at all."""
         return JSONResponse({"status": "ok", "version": service.information["version"]})
 
-    @app.get("/", include_in_schema=False)
-    async def page() -> Any:
-        script = _PAGES.get_template("page.js").render()
-        return _html(_PAGES.get_template("page.html").render(script=script), script)
-
-    @app.get("/docs", include_in_schema=False)
-    async def docs() -> Any:
-        return _html(_PAGES.get_template("docs.html").render(api=app.openapi()))
-
+    add_page_routes(app, service, _route)
     app.openapi()["components"]["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
     for kind in (HTTPException, RequestValidationError, StageDownError):
         app.add_exception_handler(kind, _problem)
     return _AccessMiddleware(app, service, key)
-
-
-def _html(content: str, script: str = "") -> HTMLResponse:
-    allowed = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
-    policy = (
-        f"default-src 'none'; script-src 'sha256-{allowed}'; style-src 'unsafe-inline'; "
-        "img-src data:; connect-src 'self'; frame-ancestors 'none'"
-    )
-    return HTMLResponse(content, headers={"Content-Security-Policy": policy})
 
 
 async def _problem(request: Request, error: Exception) -> JSONResponse:
@@ -178,7 +159,7 @@ class _AccessMiddleware:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         started, app = time.monotonic(), self._app
-        if self._key and scope["path"] not in _OPEN:
+        if self._key and scope["path"] not in _OPEN and not scope["path"].startswith(STATIC_PREFIX):
             sent = Request(scope).headers.get("authorization", "").removeprefix("Bearer ")
             if not secrets.compare_digest(key_digest(sent), self._key):
                 cause = "Send the API key in the header `Authorization: Bearer KEY`."

@@ -16,7 +16,7 @@ from tumorboard.serving.engine import Engine, OnProgress
 from tumorboard.serving.job_store import JobStore, Scanned, Served
 from tumorboard.serving.jobs import JobRunner
 from tumorboard.serving.pooling import pooled_by_folder
-from tumorboard.serving.replies import ErrorReply, Reply, information_on, log
+from tumorboard.serving.replies import ErrorReply, Reply, answers_of, information_on, log
 from tumorboard.serving.stages import STAGE_DOWN, StageDownError
 from tumorboard.serving.upload_parser import UploadParser, unavailable
 from tumorboard.serving.uploads import ScanRequest, Upload
@@ -142,11 +142,7 @@ class Service:
         self, request: ScanRequest, pool: bool, on_progress: OnProgress = lambda share: None
     ) -> Reply:
         outcomes = await self._answer(request, on_progress)
-        results = [
-            {"input": one.input, "cause": one.cause} if isinstance(one, ErrorReply) else one
-            for one in outcomes
-        ]
-        body = {"version": request.version, "results": results}
+        body = answers_of(request.version, outcomes)
         if pool:
             answers = (one for one in outcomes if not isinstance(one, ErrorReply))
             panels = self._versions[request.version].panels

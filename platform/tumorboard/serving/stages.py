@@ -4,8 +4,6 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any, Literal, Protocol
 
-import numpy as np
-
 from tumorboard.bundles.bundle import Bundle
 from tumorboard.inference.fusion import Fusion, FusionInput
 from tumorboard.inference.members import Members, served_networks
@@ -16,6 +14,7 @@ from tumorboard.inference.waves import Decisions, RouterInput
 from tumorboard.serving.batching import Checkpoint
 from tumorboard.serving.replies import ErrorReply, Reply, or_error, reply_for
 from tumorboard.serving.uploads import Received, ScanRequest, receive
+from tumorboard.serving.view import ScanView
 
 StageName = Literal["preprocess", "members", "router", "fusion"]
 STAGE_DOWN = "A stage of the model is not answering."
@@ -47,11 +46,11 @@ def _route(router: Router, scans: Sequence[RouterInput], _: Checkpoint) -> list[
 
 
 def _fuse(
-    fusion: Fusion, scans: Sequence[tuple[FusionInput, np.ndarray | None]], checkpoint: Checkpoint
+    fusion: Fusion, scans: Sequence[tuple[FusionInput, ScanView | None]], checkpoint: Checkpoint
 ) -> list[Reply | ErrorReply]:
-    def reply(fusion_input: FusionInput, grey: np.ndarray | None) -> Reply:
+    def reply(fusion_input: FusionInput, view: ScanView | None) -> Reply:
         checkpoint()
-        return reply_for(fusion(fusion_input), grey)
+        return reply_for(fusion(fusion_input), view)
 
     return [or_error(partial(reply, *scan), scan[0].origin.name) for scan in scans]
 

@@ -5,20 +5,18 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path, PureWindowsPath
 
-import numpy as np
-
 from tumorboard.errors import LimitError, ScanError
 from tumorboard.folders import scratch_folder
 from tumorboard.inference.inputs import only_scan
 from tumorboard.inference.preprocess import Prepared, Preprocess
 from tumorboard.inference.router import PredictOptions
-from tumorboard.reports.pictures import grey_of
 from tumorboard.scans import ScanSource, find_scans, read_scan
 from tumorboard.scans.acquisition import parse_overrides
 from tumorboard.scans.companions import data_file_of
 from tumorboard.serving.batching import Checkpoint
 from tumorboard.serving.limits import MAX_PREPARED_BYTES, MAX_SCANS
-from tumorboard.serving.replies import ErrorReply, or_error
+from tumorboard.serving.replies import ErrorReply, or_error, skipped_replies
+from tumorboard.serving.view import ScanView, view_of
 
 Upload = tuple[str, bytes]
 _LONGEST_NAME_BYTES = 200
@@ -40,7 +38,7 @@ class ScanRequest:
 @dataclass(frozen=True)
 class Received:
     prepared: Prepared
-    grey: np.ndarray | None
+    view: ScanView | None
 
 
 def receive(
@@ -55,7 +53,7 @@ def receive(
         def one(source: ScanSource) -> Received:
             checkpoint()
             scan = read_scan(replace(source, name=as_sent(source.name)))
-            return Received(preprocess(scan), grey_of(scan) if request.options.explain else None)
+            return Received(preprocess(scan), view_of(scan) if request.options.explain else None)
 
         def every() -> list[Received | ErrorReply]:
             paths, overrides = _saved(request.files, scratch), parse_overrides(request.series)
@@ -75,10 +73,11 @@ def receive(
                 if isinstance(result, Received):
                     # Each member's answer is several times the size of what it saw.
                     size += 8 * sum(image.nbytes for image in result.prepared.images.values())
-            return results
+                    size += result.view.size if result.view else 0
+            return results + skipped_replies(found)
 
         def tidied(result: ErrorReply) -> ErrorReply:
-            return ErrorReply(result.status, as_sent(result.cause), as_sent(result.input))
+            return replace(result, cause=as_sent(result.cause), input=as_sent(result.input))
 
         results = or_error(every)
         if isinstance(results, ErrorReply):

@@ -12,6 +12,7 @@ from tumorboard.bundles.manifest import Manifest, MemberRecord, MethodResult, Pa
 from tumorboard.ensemble.router import Routing
 from tumorboard.export import contents
 from tumorboard.export.backends import choose_backends
+from tumorboard.export.brain_extraction import export_skulls
 from tumorboard.export.joint import join_networks
 from tumorboard.export.onnx_export import export_member
 from tumorboard.inference.backends import REFERENCE, machine_kind
@@ -65,6 +66,7 @@ def export_bundle(run: Run, ensembles: Ensembles) -> Draft:
             data=contents.summary_of(plan.audit, plan.split),
             job=without_paths(job, run.base),
             libraries=contents.libraries(),
+            skulls=export_skulls(folder, plan.split.train),
             checksums=checksums(folder),
         )
     return Draft(Bundle(folder, draft=manifest), plan, job, members)
@@ -72,7 +74,7 @@ def export_bundle(run: Run, ensembles: Ensembles) -> Draft:
 
 def _results(ensemble: Ensemble) -> tuple[MethodResult, ...]:
     return tuple(
-        MethodResult(method=name, routing=method.routing, validation_loss=method.loss)
+        MethodResult(method=name, routing=method.routing, validation_loss=method.loss, task=method.task)
         for name, method in ensemble.methods.items()
     )
 
@@ -165,6 +167,8 @@ def _panel(
             "validation_score": ensemble.validation_score,
             "cascade": ensemble.cascade,
             "calibration": ensemble.calibration,
+            "quality": ensemble.quality,
+            "described_by_answer": trained.plan.described_by_answer,
             "search_progress": ensemble.search_progress,
         }
     )

@@ -1,0 +1,161 @@
+/** NiiVue, showing one scan with its mask and one of its maps. */
+
+import { element } from "./dom.js";
+import { draw, takeStrokes } from "./drawing.js";
+import { decoded } from "./files.js";
+
+/** @import { LegendEntry } from "./legend.js" */
+
+/** By the axis that each one cuts. */
+export const PLANES = ["Sagittal", "Coronal", "Axial"];
+export const MAP_COLOURS = "plasma";
+/** Below this share of its range, a map fades out. */
+export const MAP_FADES_BELOW = 0.25;
+const THREE_PLANES = [
+  { sliceType: 0, position: [0, 0, 0.64, 1] },
+  { sliceType: 1, position: [0.65, 0, 0.35, 0.495] },
+  { sliceType: 2, position: [0.65, 0.505, 0.35, 0.495] },
+];
+
+/**
+ * @param {Blob} file
+ * @param {number[]} window
+ */
+const load = (file, [cal_min, cal_max]) =>
+  niivue.NVImage.loadFromFile({ file: new File([file], "image.nii.gz"), cal_min, cal_max });
+
+export class Viewer {
+  nv = new niivue.Niivue({
+    isRadiologicalConvention: true,
+    sagittalNoseLeft: true,
+    showAllOrientationMarkers: true,
+    isForceMouseClickToVoxelCenters: true,
+    crosshairColor: [1, 1, 1, 0.55],
+    crosshairWidth: 0.25,
+    crosshairWidthUnit: "percent",
+    crosshairGap: 14,
+    fontColor: [1, 1, 1, 1],
+    fontMinPx: 15,
+    dragAndDropEnabled: false,
+    viewModeHotKey: "",
+    loadingText: "",
+    logLevel: "error",
+  });
+  /** @type {Map<EncodedFile, Promise<NVImage>>} */
+  #loaded = new Map();
+  /** @type {NVImage | null} */
+  #mask = null;
+  /** The label for each byte of the drawing. */
+  #values = [0];
+
+  /** Null if the browser has no WebGL 2. */
+  static async start() {
+    const viewer = new Viewer();
+    try {
+      await viewer.nv.attachToCanvas(element("canvas", HTMLCanvasElement), false);
+    } catch {
+      return null;
+    }
+    return viewer;
+  }
+
+  /** Voxels to the right, forward and up. */
+  get shape() {
+    return this.nv.volumes[0]?.dimsRAS?.slice(1, 4) ?? [1, 1, 1];
+  }
+
+  /** The voxel under the crosshair. */
+  get position() {
+    return [...this.nv.frac2vox(this.nv.scene.crosshairPos)];
+  }
+
+  set position([x, y, z]) {
+    this.nv.scene.crosshairPos = this.nv.vox2frac([x, y, z]);
+    this.nv.drawScene();
+  }
+
+  /**
+   * @param {View} view
+   * @param {LegendEntry[]} legend
+   */
+  reset(view, legend) {
+    const colours = [[0, 0, 0], ...legend.map(({ colour }) => colour)];
+    const [R, G, B] = [0, 1, 2].map((part) => colours.map((colour) => colour[part]));
+    const [A, I] = [colours.map((_, index) => (index ? 255 : 0)), [...colours.keys()]];
+    this.nv.volumes = [];
+    this.nv.closeDrawing();
+    this.nv.drawLut = niivue.cmapper.makeDrawLut({ R, G, B, A, I });
+    this.nv.opts.isOrientationTextVisible = view.oriented;
+    this.#values = [0, ...legend.map(({ value }) => value)];
+    this.#loaded.clear();
+    this.#mask = null;
+  }
+
+  /**
+   * Files are decoded when first shown, and keep their window.
+   * @param {View["channels"][number]} channel
+   * @param {EncodedFile} [map]
+   */
+  async showLayers(channel, map) {
+    const layers = [await this.#image(channel.file, channel.window)];
+    if (map) {
+      const heat = await this.#image(map, [255 * MAP_FADES_BELOW, 255]);
+      heat.colormapType = niivue.COLORMAP_TYPE.ZERO_TO_MAX_TRANSLUCENT_BELOW_MIN;
+      heat.colormap = MAP_COLOURS;
+      heat.opacity = 0.6;
+      layers.push(heat);
+    }
+    this.nv.volumes = layers;
+    this.nv.setVolume(layers[0], 0);
+  }
+
+  /** @param {Blob} file */
+  async showMask(file) {
+    this.#mask = await load(file, [0, 1]);
+    if (!this.nv.drawBitmap) this.nv.createEmptyDrawing();
+    if (this.nv.drawBitmap) draw(this.#mask, this.nv.drawBitmap, this.#values);
+    this.nv.refreshDrawing();
+  }
+
+  /** The mask's file, if it has been painted on since the last call. */
+  takeStrokes() {
+    const drawing = this.nv.drawBitmap;
+    return this.#mask && drawing && takeStrokes(this.#mask, drawing, this.#values);
+  }
+
+  /** The place in the legend of the label under the crosshair; -1 for none. */
+  get labelIndex() {
+    const [[x, y, z], [width, depth]] = [this.position, this.shape];
+    return (this.nv.drawBitmap?.[x + width * (y + depth * z)] ?? 0) - 1;
+  }
+
+  /** @param {number} axis The one to cut; -1 for all three. */
+  showPlane(axis) {
+    if (axis < 0) this.nv.setCustomLayout(/** @type {any} */ (THREE_PLANES));
+    else this.nv.clearCustomLayout();
+    this.nv.setSliceType(axis < 0 ? niivue.SLICE_TYPE.MULTIPLANAR : 2 - axis);
+  }
+
+  /** @param {LesionMeasures} lesion */
+  goTo({ centre_ras_mm, centre_voxel: [i, j, k = 0] }) {
+    const affine = this.nv.volumes[0].hdr?.affine ?? [];
+    const [x, y, z] = centre_ras_mm ?? affine.map(([a, b, c, d]) => a * i + b * j + c * k + d);
+    this.position = [...this.nv.volumes[0].mm2vox([x, y, z])];
+  }
+
+  /** @param {number} factor The point under the crosshair stays where it is. */
+  zoom(factor) {
+    const [x, y, z] = [...this.nv.frac2mm(this.nv.scene.crosshairPos)].map((v) => v - v * factor);
+    this.nv.setPan2Dxyzmm([x, y, z, factor]);
+  }
+
+  /**
+   * @param {EncodedFile} file
+   * @param {number[]} window
+   */
+  #image(file, window) {
+    const image = this.#loaded.get(file) ?? load(decoded(file), window);
+    this.#loaded.set(file, image);
+    return image;
+  }
+}
