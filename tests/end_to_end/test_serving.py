@@ -55,7 +55,7 @@ def service(request, trained, tmp_path_factory):
         )
         everyone = family()
         process.terminate()
-        assert process.wait(60) == 130
+        assert process.wait(60) == 0
         assert process.output().endswith("Stopped.\n") and "Traceback" not in process.output()
         wait_for(lambda: not still_running(everyone), seconds=10)
 
@@ -279,7 +279,7 @@ class TestOneForm:
             *("--header", f"Authorization: {KEY['Authorization']}", "--phases=coverage,fuzzing"),
             program="schemathesis",
         )
-        assert "Tested: 9" in done.stdout
+        assert "Tested: 10" in done.stdout
         assert "POST /v1/predict" in requests.get(f"{service.url}/docs", timeout=30).text
 
     def test_it_does_not_start_on_a_taken_port_or_in_the_open_without_a_key(self, service, sandbox):

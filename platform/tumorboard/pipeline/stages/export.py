@@ -74,7 +74,9 @@ def export_bundle(run: Run, ensembles: Ensembles) -> Draft:
 
 def _results(ensemble: Ensemble) -> tuple[MethodResult, ...]:
     return tuple(
-        MethodResult(method=name, routing=method.routing, validation_loss=method.loss, task=method.task)
+        MethodResult(
+            method=name, routing=method.routing, validation_loss=method.loss, task=method.task
+        )
         for name, method in ensemble.methods.items()
     )
 
