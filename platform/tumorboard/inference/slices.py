@@ -10,6 +10,7 @@ import numpy as np
 from tumorboard.errors import ScanError, TumorboardError, did_you_mean
 from tumorboard.inference.prediction import Prediction
 from tumorboard.scans.geometry import as_stored
+from tumorboard.scans.midline import find_midline
 from tumorboard.scans.planes import PLANES, axis_across, cut, slice_index
 from tumorboard.scans.scan import Scan
 from tumorboard.workers import ordered_map
@@ -58,12 +59,11 @@ def predict_slices(
         )
 
     first = next(iter(answers.values()))
+    grid = replace(scan.grid, midline=find_midline(scan.array[0], scan.grid))
     findings: dict[str, Any] = {}
     always_a_lesion = False
     for task in (panel.task for panel in predictor.panels if panel.task.dense):
-        findings |= task.qualified(
-            task.findings(maps["regions"], scan.grid), first.missing_sequences
-        )
+        findings |= task.qualified(task.findings(maps["regions"], grid), first.missing_sequences)
         knowledge = predictor.router.knowledge.get(task.name)
         always_a_lesion |= bool(knowledge and knowledge.amounts.any(1).all())
     deciding = _deciding(answers, findings.get("mask"), axis)
@@ -78,7 +78,7 @@ def predict_slices(
         nearest=deciding[len(deciding) // 2].nearest,
         grad_cam=maps["grad_cam"][0] if "grad_cam" in maps else None,
         calibrate_regions=first.calibrate_regions,
-        grid=scan.grid,
+        grid=grid,
         reference=first.reference,
         missing_sequences=first.missing_sequences,
         chosen_series=first.chosen_series,
