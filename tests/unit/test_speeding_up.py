@@ -150,6 +150,21 @@ def test_a_faster_backend_is_kept_only_if_it_answers_alike(
     assert (tmp_path / "model.int8.onnx").exists() == ("int8" in kept)
 
 
+def test_a_large_window_is_not_quantised_and_few_are_checked(exported, tmp_path, monkeypatch):
+    (tmp_path / "model.int8.onnx").unlink()
+    monkeypatch.setattr(choosing, "_WORTH_SPEEDING_UP", 0)
+    monkeypatch.setattr(choosing, "_LARGE_WINDOW_VOXELS", 100)
+    monkeypatch.setattr(choosing, "quantise", lambda *_: seen.append("quantised"))
+    seen = []
+
+    def out_of_fold(batch):
+        seen.append(len(batch))
+        return exported.exact(batch)
+
+    chosen = choosing.choose_backends(tmp_path, [(exported.config, out_of_fold)], 1, np.inf)
+    assert seen == [1, 1, 1] and "int8" not in chosen[0]
+
+
 class PooledWhereBright(nn.Module):
     def __init__(self):
         super().__init__()

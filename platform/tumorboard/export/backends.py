@@ -1,5 +1,6 @@
 """Finding the fastest way to run a member that keeps its validation scores."""
 
+import math
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -20,12 +21,19 @@ _FEWEST_WINDOWS, _MOST_WINDOWS = 24, 192
 _SECONDS_TO_CHECK = 1.5
 _CALIBRATION_WINDOWS = 16
 _MOST_DIFFERENCE = 0.015
+# Past this, calibrating int8 takes many gigabytes, and a few windows hold voxels enough to check.
+_LARGE_WINDOW_VOXELS, _LARGE_WINDOWS = 300_000, 3
 
 
-def seconds_to_choose(window_seconds: float, weights: int, most_seconds: float) -> float:
+def seconds_to_choose(
+    window_seconds: float, weights: int, most_seconds: float, window: Sequence[int] = ()
+) -> float:
     """An estimate, or zero where it would take too long or gain nothing."""
     checking = np.clip(_SECONDS_TO_CHECK, _FEWEST_WINDOWS * window_seconds, 400 * window_seconds)
-    seconds = float(1.5 + weights / 6e6 + 30 * window_seconds + checking)
+    running = 30 * window_seconds + checking
+    if math.prod(window) > _LARGE_WINDOW_VOXELS:
+        running = (5 + 3 * _LARGE_WINDOWS) * window_seconds
+    seconds = float(1.5 + weights / 6e6 + running)
     return seconds if seconds <= most_seconds and window_seconds > _WORTH_SPEEDING_UP else 0.0
 
 
@@ -38,20 +46,26 @@ def choose_backends(
     """
     config = members[0][0]
     at_once, threads = share_cores(len(config.window))
-    examples, exact = config.examples(), OnnxRuntime(folder / ONNX_FILE, threads)
-    window_seconds = seconds_for(exact, examples[:1])
-    if not (config.held_out and seconds_to_choose(window_seconds, weights, most_seconds)):
+    example = config.examples()[:1]
+    window_seconds = seconds_for(OnnxRuntime(folder / ONNX_FILE, threads), example)
+    affordable = seconds_to_choose(window_seconds, weights, most_seconds, config.window)
+    if not (config.held_out and affordable):
         return (REFERENCE,)
-    # Whatever cannot be quantised is then left out of the timing, as its file is missing.
-    with suppress(Exception):
-        quantise(folder, config.loader().batch(0, _CALIBRATION_WINDOWS)["image"].numpy())
-    ranked = fastest_first(available(), folder.joinpath, examples.shape[1:], threads)
-
+    backends = available()
     count = int(np.clip(_SECONDS_TO_CHECK / window_seconds / 2, _FEWEST_WINDOWS, _MOST_WINDOWS))
+    if math.prod(config.window) > _LARGE_WINDOW_VOXELS:
+        # Each one tried holds a gigabyte, and this one is hardly faster than the reference.
+        backends, count = [one for one in backends if one != "openvino-float32"], _LARGE_WINDOWS
+    else:
+        with suppress(Exception):
+            quantise(folder, config.loader().batch(0, _CALIBRATION_WINDOWS)["image"].numpy())
+    # Without an int8 file, the backends that need one are left out.
+    ranked = fastest_first(backends, folder.joinpath, example.shape[1:], threads)
+
     tasks = [own.task for own, _ in members]
     columns = joint_columns(tasks, config.window) if len(tasks) > 1 else [slice(None)]
     checks = [
-        _score_check(*member, exact, part, count, at_once)
+        _score_check(*member, ranked[REFERENCE], part, count, at_once)
         for member, part in zip(members, columns, strict=True)
     ]
     kept = next(
@@ -75,8 +89,7 @@ def _score_check(
     """Tells whether a runtime keeps one member's score on `count` held-out windows."""
     batch, task = config.loader(training=0, held_out=1).batch(0, count), config.task
     images, truths = batch["image"].numpy(), batch["target"].numpy() > 0.5
-    outputs = map(out_of_fold, np.array_split(images, count // 2))
-    unseen = [one[: len(task.outputs)] for output in outputs for one in output]
+    unseen = [out_of_fold(image[None])[0, : len(task.outputs)] for image in images]
 
     def logits(runtime: Runtime) -> list[np.ndarray]:
         rows = (one[0][columns].ravel() for one in ordered_map(runtime, images[:, None], at_once))
