@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -76,7 +78,7 @@ def test_sides_are_those_of_a_head_that_is_turned_and_off_centre(flip):
     centres = {"right": (12, 60, 0), "left": (-12, -60, 0), "both": (0, 0, 20)}
     mask = sum(ellipsoid(in_head, at, 11 - n) for n, at in enumerate(centres.values())) > 0
     midline = find_midline(ellipsoid(in_head, 0, (68, 90, 60)) * 100 + mask * 400, grid)
-    assert [one.side for one in list_lesions(mask, grid, midline)] == list(centres)
+    assert [one.side for one in list_lesions(mask, replace(grid, midline=midline))] == list(centres)
 
 
 def test_a_crop_or_a_blank_volume_has_no_midline():

@@ -107,9 +107,10 @@ def test_a_studys_series_are_bound_as_the_user_says_or_else_as_they_do(study, ov
     assert bound == dict(zip(SEQUENCES, numbers, strict=True))
 
 
-def test_a_model_of_t2_alone_refuses_the_swi_beside_it(study):
-    swi, t2 = map(read_scan, find_scans([study], study, ["t2"]).sources[2:4])
+def test_a_model_of_t2_alone_takes_the_t2_and_never_the_swi_beside_it(study):
+    (t2,) = map(read_scan, find_scans([study], study, ["t2"]).sources)
     assert Channels(names=("t2",)).bind(t2)[0, 0, 0, 0] == BRIGHT + 4
+    swi = read_scan(find_scans([study], study, ["t2"], {"4": "none", "6": "none"}).sources[2])
     with pytest.raises(ScanError, match="lacks t2"):
         Channels(names=("t2",)).bind(swi)
 

@@ -115,7 +115,7 @@ def test_a_reused_out_holds_one_run_and_says_where_the_earlier_went(bundle, out,
     scans = write_scans(tmp_path / "in")
     predict(bundle, scans, out, explain=True, pool=re.compile("(.*)/"))
     first = {name: out.read(name) for name in out.files()}
-    assert len(first) == 8 and table(out, "pooled.csv")[0]["version"] == bundle.manifest.version
+    assert len(first) == 9 and table(out, "pooled.csv")[0]["version"] == bundle.manifest.version
     (scans / "bad.png").touch()
     for _ in range(2):  # the same results again replace nothing
         predict(bundle, scans, out)
@@ -124,7 +124,7 @@ def test_a_reused_out_holds_one_run_and_says_where_the_earlier_went(bundle, out,
     assert capsys.readouterr().err.count(f"moved to {earlier}") == 1
     assert {name: earlier.read(name) for name in earlier.files()} == first
     now = {name for name in out.files() if not name.startswith("earlier_")}
-    assert now == {"predictions.csv", *(row["mask"] for row in table(out)[:2])}
+    assert now == {"predictions.csv", "lesions.csv", *(row["mask"] for row in table(out)[:2])}
     assert [row["version"] for row in table(out)] == [bundle.manifest.version] * 3
 
 
@@ -179,7 +179,7 @@ def test_the_command_takes_series_and_gives_a_mask_where_the_seg_fails(tmp_path,
     for number, image in enumerate(draw_study(100)[0].values(), 1):
         tags = {"StudyInstanceUID": "1.2", "SeriesNumber": number}
         write_dicom_series(tmp_path / f"in/{number}", image.astype(np.int16), AFFINE, **tags)
-    monkeypatch.setattr("highdicom.seg.Segmentation", lambda **_: 1 / 0)
+    monkeypatch.setattr("tumorboard.scans.formats.dicom_seg.Segmentation", lambda **_: 1 / 0)
     monkeypatch.setattr("signal.signal", lambda *_: None)
     store, series = RELEASED / "volumes/store", {"1": "t1", "2": "t1ce", "3": "t2", "4": "flair"}
     options = [f"--series={number}={name}" for number, name in series.items()]

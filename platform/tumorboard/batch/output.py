@@ -20,6 +20,7 @@ from tumorboard.workers import ordered_map
 
 TABLE_FILE = "predictions.csv"
 POOLED_FILE = "pooled.csv"
+LESIONS_FILE = "lesions.csv"
 EARLIER_FOLDER = "earlier_predictions"
 _NOTES_FOLDER = ".unfinished"
 _LONGEST_STEM_BYTES = 60
@@ -66,15 +67,14 @@ class Output:
             raise TumorboardError(
                 f"{self._storage}/{min(missing)} was removed during the run. Run it again."
             )
-        old = {
-            name: text for name in (TABLE_FILE, POOLED_FILE) if (text := self._storage.read(name))
-        }
+        names = (TABLE_FILE, POOLED_FILE, LESIONS_FILE)
+        old = {name: text for name in names if (text := self._storage.read(name))}
         unused, earlier = present - self._files, None
         if unused or any(tables.get(name) != text for name, text in old.items()):
             cells = re.split(r"[,;\"\t\r\n]", old.get(TABLE_FILE, b"").decode(errors="replace"))
             earlier = self._keep([*old, *unused | (present & set(cells))])
         # In this order, a run that stops here leaves no table beside another run's files.
-        self._storage.delete(old.keys() & {POOLED_FILE})
+        self._storage.delete(old.keys() - {TABLE_FILE})
         for name, text in tables.items():
             self._storage.write(name, text)
         self._storage.delete(unused)

@@ -12,12 +12,21 @@ from tumorboard.inference.isolation import attempt, attempt_batch
 from tumorboard.inference.prediction import Failure, Prediction
 from tumorboard.inference.predictor import Predictor
 from tumorboard.inference.preprocess import Prepared
+from tumorboard.inference.result_files import REPORT
 from tumorboard.inference.router import PredictOptions
 from tumorboard.reports.pictures import heat_files
 from tumorboard.scans import ScanSource, read_scan
+from tumorboard.scans.mask_files import RTSTRUCT, SEG
 
 Row = dict[str, Any]
 OK = "ok"
+EACH_LESION = "each_lesion"
+"""Where a row keeps its rows of `lesions.csv`."""
+LESION_COLUMNS = (
+    "number", "voxels", "volume_ml", "area_mm2", "side", "long_axis_mm", "short_axis_mm",
+    "centre_voxel", "centre_ras_mm",
+)  # fmt: skip
+DICOM_COLUMNS = {SEG: "dicom_seg", REPORT: "dicom_report", RTSTRUCT: "rtstruct"}
 
 
 @dataclass(frozen=True)
@@ -59,6 +68,13 @@ def row_of(prediction: Prediction) -> Row:
         "needs_review": prediction.needs_review,
         "review_reason": " ".join(prediction.review_reasons),
         "repairs": " ".join(prediction.repairs),
+        # These are columns only where some row has a value.
+        "reference": prediction.reference,
+        "chosen_series": " ".join(map(str, prediction.chosen_series)) or None,
+        "missing_sequences": " ".join(prediction.missing_sequences) or None,
+        "not_assessable": " ".join(f"{n}: {why}" for n, why in prediction.not_assessable.items())
+        or None,
+        "expected_dice": prediction.expected_dice,
     }
     row |= {f"p_{name}": p for name, p in (prediction.probabilities or {}).items()}
     for region, measures in prediction.lesions.items():
@@ -71,11 +87,18 @@ def _failed(failure: Failure) -> ScanResult:
 
 
 def result_of(prediction: Prediction, options: PredictOptions) -> ScanResult:
-    mask = prediction.encoded_mask()
+    mask = prediction.result_files(options.rtstruct)
     files: dict[str, tuple[str, bytes]] = {}
     for suffix, content in mask.files.items():
-        column = "dicom_seg" if suffix.endswith(".dcm") else f"mask{suffix}" if files else "mask"
-        files[column] = (f"_mask{suffix}", content)
+        column = DICOM_COLUMNS.get(suffix) or (f"mask{suffix}" if files else "mask")
+        files[column] = (f"_{'report' if suffix == REPORT else 'mask'}{suffix}", content)
     for name, (suffix, content) in heat_files(prediction).items() if options.explain else ():
         files[f"{name}_map"] = (f"_{name}{suffix}", content)
-    return ScanResult(row_of(prediction) | {"dicom_seg_problem": mask.dicom_seg_problem}, files)
+    row = row_of(prediction) | {"dicom_seg_problem": mask.dicom_seg_problem}
+    if prediction.mask is not None:
+        row[EACH_LESION] = [
+            lesion.model_dump(include={*LESION_COLUMNS}) | {"region": region}
+            for region, lesions in prediction.each_lesion.items()
+            for lesion in lesions
+        ]
+    return ScanResult(row, files)

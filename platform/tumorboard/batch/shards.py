@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
-from typing import TypeVar
+from typing import Protocol, TypeVar
 
 from tumorboard.errors import StorageError
 from tumorboard.keys import key_of
@@ -23,12 +23,14 @@ from tumorboard.scans import (
     suffix_of,
 )
 from tumorboard.scans.acquisition import Overrides
+from tumorboard.scans.bids import BidsName, bids_by_products, session_folder
 from tumorboard.scans.companions import companions
 from tumorboard.scans.files import is_junk
 from tumorboard.scans.find import PREDICTED_FOLDER
 from tumorboard.scans.formats import DICOM
 from tumorboard.scans.formats.detached import DATA_SUFFIXES, HEADER_SUFFIXES
 from tumorboard.scans.limits import MAX_DECODED_BYTES
+from tumorboard.scans.sidecars import sidecar_stem
 from tumorboard.storage import Storage, is_s3, open_storage
 from tumorboard.storage.folder import path_under
 from tumorboard.storage.mirror import scans_under
@@ -38,6 +40,14 @@ Item = TypeVar("Item")
 Copy = Callable[[Path, Path], None]
 _SELF_CONTAINED = (SCAN_SUFFIXES | {".zip"}) - {*DICOM.suffixes, *HEADER_SUFFIXES}
 _DESCRIPTION = "dataset.json"
+
+
+class Shard(Protocol):
+    def digest(self) -> str: ...
+
+    def open(
+        self, scratch: Path, sequences: Sequence[str], copy: Copy | None
+    ) -> tuple[Found, Locate]: ...
 
 
 @dataclass(frozen=True)
@@ -57,7 +67,10 @@ class LocalShard:
 
     def digest(self) -> str:
         """The same for as long as the files' content is. Sizes and times are too easily kept."""
-        scans = [(one.name, [part.channel for part in one.parts]) for one in self.sources]
+        scans = [
+            (one.name, [part.channel for part in one.parts], one.chosen_series)
+            for one in self.sources
+        ]
         return key_of(scans, self.problems, list(self.checksums.values()))
 
     def open(
@@ -104,17 +117,19 @@ class RemoteShard:
                     missing.append(f"{self.storage}/{name}")
         paths = [] if len(missing) == len(self.tags) else [root / self.lone]
         found = find_scans(paths, scratch, sequences, self.overrides, in_part=True)
-
-        def shown(text: str) -> str:
-            return text.replace(str(root), str(self.storage))
-
-        problems = [(shown(name), shown(why)) for name, why in found.problems if name != str(root)]
-        problems += [(name, f"{name}: it cannot be downloaded.") for name in missing]
-        sources = [replace(one, name=shown(one.name)) for one in found.sources]
-        return Found(sources, problems=problems), Path
+        found.problems = [problem for problem in found.problems if problem[0] != str(root)]
+        found.problems += [(name, f"{name}: it cannot be downloaded.") for name in missing]
+        return renamed(found, root, str(self.storage)), Path
 
 
-Shard = LocalShard | RemoteShard
+def renamed(found: Found, folder: Path, name: str) -> Found:
+    """With downloaded scans named after where they came from."""
+
+    def shown(text: str) -> str:
+        return text.replace(str(folder), name)
+
+    sources = [replace(one, name=shown(one.name)) for one in found.sources]
+    return Found(sources, problems=[(shown(one), shown(why)) for one, why in found.problems])
 
 
 def make_shards(
@@ -144,10 +159,16 @@ def _remote_shards(
         yield RemoteShard(storage, {name: one.tag for name, one in listed.items()}, overrides, lone)
         return
     names = sorted((n for n in listed if not any(map(is_junk, n.split("/")))), key=natural_key)
-    names = [name for name in names if PREDICTED_FOLDER not in name.split("/")]
+    by_products = bids_by_products(list(map(Path, names)), Path())
+    names = [
+        n for n in names if PREDICTED_FOLDER not in n.split("/") and Path(n) not in by_products
+    ]
     descriptions = [name for name in names if PurePosixPath(name).name == _DESCRIPTION]
     # Not relative: a dataset.json in the working folder has no say in the grouping.
     nowhere = Path("/", key_of(storage))
+    studies = _converted_studies(names) if set(sequences) <= set(SEQUENCES) else {}
+    in_studies = {name for study in studies.values() for name in study}
+    names = [name for name in names if name not in in_studies]
     whole = [nowhere / n for n in names if suffix_of(n) in _SELF_CONTAINED and not is_mask_name(n)]
     scans = [
         [part.files[0].relative_to(nowhere).as_posix() for part in group.parts]
@@ -161,10 +182,22 @@ def _remote_shards(
             # A study's sequences are series in neighbouring folders.
             folder = PurePosixPath(name).parent
             together[folder.parent if several_sequences else folder].append(name)
-    for group in (*groups, *together.values()):
+    for group in (*groups, *together.values(), *studies.values()):
         yield RemoteShard(
             storage, {name: listed[name].tag for name in group + descriptions}, overrides
         )
+
+
+def _converted_studies(names: Sequence[str]) -> dict[tuple[Path, object], list[str]]:
+    """The files of BIDS and of dcm2niix, each with its sidecar, by session or else by folder."""
+    studies: dict[tuple[Path, object], list[str]] = defaultdict(list)
+    listed = set(names)
+    for name in (name for name in names if suffix_of(name) in (".nii", ".nii.gz")):
+        file, bids = Path(name), BidsName.of(name)
+        sidecars = listed & {f"{sidecar_stem(file)}.json"}
+        if bids or sidecars:
+            studies[session_folder(file), bids and bids.study] += [name, *sidecars]
+    return studies
 
 
 def _chunks(items: Sequence[Item], size: int) -> Iterator[Sequence[Item]]:

@@ -1,4 +1,4 @@
-"""The content of `predictions.csv` and `pooled.csv`."""
+"""The content of `predictions.csv`, `lesions.csv` and `pooled.csv`."""
 
 import csv
 import io
@@ -6,7 +6,7 @@ import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 
-from tumorboard.batch.results import OK, Row, row_of
+from tumorboard.batch.results import EACH_LESION, LESION_COLUMNS, OK, Row, row_of
 from tumorboard.bundles.manifest import Manifest
 from tumorboard.datasets.table import as_spreadsheet_text
 from tumorboard.inference.fusion import pool
@@ -23,7 +23,19 @@ def predictions_table(manifest: Manifest, rows: Sequence[Row], explain: bool) ->
     columns += [f"{panel.task.heat_map}_map" for panel in manifest.panels if explain]
     columns += ["dicom_seg_problem"] * ("dicom_seg" in columns)
     columns += [column for row in rows for column, value in row.items() if value is not None]
-    return _versioned(dict.fromkeys(columns), rows, manifest.version)
+    shown = (column for column in dict.fromkeys(columns) if column != EACH_LESION)
+    return _versioned(shown, rows, manifest.version)
+
+
+def lesions_table(manifest: Manifest, rows: Sequence[Row]) -> bytes:
+    lesions = (
+        lesion | {"input": row["input"], "needs_review": row["needs_review"]}
+        for row in rows
+        for lesion in row.get(EACH_LESION, ())
+    )
+    return _versioned(
+        ["input", "region", *LESION_COLUMNS, "needs_review"], lesions, manifest.version
+    )
 
 
 def pooled_table(manifest: Manifest, rows: Sequence[Row], pattern: re.Pattern[str]) -> bytes:
@@ -65,4 +77,6 @@ def _cell(value: object) -> object:
         return str(value).lower()
     if isinstance(value, float):
         return round(value, 6)
+    if isinstance(value, list | tuple):  # in brackets, or a leading minus would be a formula
+        return f"({' '.join(f'{number:g}' for number in value)})"
     return as_spreadsheet_text(value) if isinstance(value, str) else value

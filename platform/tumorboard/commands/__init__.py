@@ -8,6 +8,7 @@ COMMANDS = (
     "audit",
     "train",
     "predict",
+    "pacs",
     "evaluate",
     "serve",
     "models",

@@ -11,6 +11,7 @@ import numpy as np
 from tumorboard.errors import TumorboardError
 from tumorboard.inference.notebook import as_html
 from tumorboard.inference.preview import Preview
+from tumorboard.inference.result_files import result_files
 from tumorboard.scans.choice import SeriesChoice
 from tumorboard.scans.failures import in_brief
 from tumorboard.scans.files import suffix_of
@@ -82,6 +83,10 @@ class Prediction(Findings):
         if self.mask is None or self.grid is None or self.mask_labels is None:
             return EncodedMask({})
         return encoded_mask(self.mask, self.grid, self.mask_labels)
+
+    def result_files(self, rtstruct: bool = False) -> EncodedMask:
+        """The mask's files and, for DICOM, a report and on request an RTSTRUCT."""
+        return result_files(self, rtstruct)
 
     def save_mask(self, file: str | Path) -> None:
         """Write the mask on the scan's own grid, in the format that the name's ending asks for."""

@@ -81,6 +81,25 @@ class Acquisition:
             or number("ContrastBolusVolume") > 0,
         )
 
+    @classmethod
+    def of_sidecar(cls, fields: Mapping[str, Any]) -> Self:
+        """From the JSON file beside a converted series, whose times are in seconds."""
+
+        def milliseconds(key: str) -> float:
+            value = fields.get(key)
+            return 1000 * value if isinstance(value, int | float) else 0
+
+        kinds = fields.get("ImageType")
+        agents = (str(fields.get(f"ContrastBolus{key}") or "") for key in ("Agent", "Ingredient"))
+        return cls(
+            milliseconds("EchoTime"),
+            milliseconds("RepetitionTime"),
+            milliseconds("InversionTime"),
+            frozenset(re.findall(r"[A-Z]+", str(fields.get("ScanningSequence") or ""))),
+            frozenset(map(str, kinds if isinstance(kinds, list) else ())),
+            not all(map(_NO_AGENT.fullmatch, agents)),
+        )
+
     def weighting(self) -> str | None:
         """Like `weighting_in`. Only timings that leave no doubt count."""
         echo, repetition, inversion = self.echo, self.repetition, self.inversion

@@ -1,6 +1,7 @@
 """The place and size of each lesion in a mask."""
 
 import math
+from dataclasses import replace
 from typing import Literal
 
 import numpy as np
@@ -55,26 +56,24 @@ def number_lesions(mask: np.ndarray) -> np.ndarray:
 
 
 def list_lesions(mask: np.ndarray, grid: Grid, midline: Plane | None = None) -> tuple[Lesion, ...]:
-    """The largest lesions of a mask, largest first. Without a midline they have no side."""
-    return measure_numbered(number_lesions(mask), grid, midline)
+    """The largest lesions of a mask, largest first. Their sides need `grid.midline`."""
+    return measure_numbered(number_lesions(mask), replace(grid, midline=midline or grid.midline))
 
 
 def measure_numbered(
-    numbered: np.ndarray, grid: Grid, midline: Plane | None = None, most: int = MOST_LISTED
+    numbered: np.ndarray, grid: Grid, most: int = MOST_LISTED
 ) -> tuple[Lesion, ...]:
     """Measures the voxels of each value from 1 to `most` as one lesion."""
     from scipy import ndimage
 
     return tuple(
-        _measure(number, numbered[box] == number, [side.start for side in box], grid, midline)
+        _measure(number, numbered[box] == number, [side.start for side in box], grid)
         for number, box in enumerate(ndimage.find_objects(numbered, most), 1)
         if box is not None
     )
 
 
-def _measure(
-    number: int, lesion: np.ndarray, corner: list[int], grid: Grid, midline: Plane | None
-) -> Lesion:
+def _measure(number: int, lesion: np.ndarray, corner: list[int], grid: Grid) -> Lesion:
     indices = np.argwhere(lesion) + corner
     spacing = np.array(grid.spacing or (1.0,) * lesion.ndim)
     centre = indices[(((indices - indices.mean(0)) * spacing) ** 2).sum(1).argmin()]
@@ -85,7 +84,7 @@ def _measure(
     if (affine := placement(grid)[1]) is not None:
         axes, origin = affine[:3, : lesion.ndim], affine[:3, 3]
         measures["centre_ras_mm"] = (axes @ centre + origin).tolist()
-        if midline is not None:
+        if (midline := grid.midline) is not None:
             distances = indices @ (midline[:3] @ axes) + midline[:3] @ origin + midline[3]
             measures["side"] = _side(float(np.mean(distances > 0)))
     if grid.spacing is not None and (lesion.ndim == 2 or affine is not None):

@@ -8,7 +8,7 @@ from typing import NamedTuple
 _JUNK_NAMES = {"__macosx", "thumbs.db", "desktop.ini", "cvind.mat", "dicomdir", "__pycache__"}
 _NOTES = re.compile(r"(readme|licen[cs]e)(\.\w+)?", re.IGNORECASE)
 _MASK_STEM = re.compile(
-    r"(.*[_. -])?(mask|seg|segmentation)|segmentation-\d+|.*[_-]gtv", re.IGNORECASE
+    r"(.*[_. -])?(mask|d?seg|segmentation)|segmentation-\d+|.*[_-]gtv", re.IGNORECASE
 )
 
 

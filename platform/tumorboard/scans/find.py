@@ -2,7 +2,7 @@
 
 import os
 import tempfile
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -10,6 +10,9 @@ from pathlib import Path
 from tumorboard.errors import ScanError
 from tumorboard.scans.acquisition import Overrides, checked_overrides
 from tumorboard.scans.archives import is_zip, unpack_zip
+from tumorboard.scans.best_series import choose_series, study_source
+from tumorboard.scans.bids import bids_by_products
+from tumorboard.scans.choice import SeriesChoice
 from tumorboard.scans.companions import data_file_of
 from tumorboard.scans.files import is_mask_name, list_files, natural_key, stem_of, suffix_of
 from tumorboard.scans.formats import DICOM, SCAN_SUFFIXES, PointerError, format_of
@@ -17,13 +20,9 @@ from tumorboard.scans.formats.detached import header_of
 from tumorboard.scans.scan import Part, ScanSource
 from tumorboard.scans.sequence_files import group_sequence_files, split_sequence
 from tumorboard.scans.sequences import SEQUENCES
-from tumorboard.scans.series import (
-    DicomSeries,
-    NamedBy,
-    group_dicom_series,
-    is_dicom,
-    joined_sequences,
-)
+from tumorboard.scans.series import DicomSeries, NamedBy, group_dicom_series, is_dicom, overridden
+from tumorboard.scans.sidecars import SIDECAR_SUFFIXES, converted_series, sidecar_stem
+from tumorboard.scans.studies import common_folder, dicom_studies
 
 PREDICTED_FOLDER = "predicted_masks"
 _MASK_FOLDERS = {"masks", "labelstr", "labelsts", PREDICTED_FOLDER}
@@ -49,9 +48,9 @@ def find_scans(
 ) -> Found:
     """Finds scans without reading their pixels. Zips are unpacked under `scratch`.
 
-    `sequences` is the channel names that a model takes. The DICOM series of one study that hold
-    them become one scan. An override that fits no series is an error, unless `in_part` says that
-    these are only some of the user's inputs.
+    `sequences` is the channel names that a model takes. A study becomes one scan, of its best
+    series for each. An override that fits no series is an error, unless `in_part` says that these
+    are only some of the user's inputs.
     """
     search = _Search(scratch, sequences, overrides or {})
     loose = []
@@ -62,11 +61,9 @@ def find_scans(
             search.add_container(path, str(path))
         else:
             loose.append(header_of(path) or path)
-    search.add_files(_without_data_files(loose), str, explicit=True)
-    for key in () if in_part else checked_overrides(search.overrides).keys() - search.series_keys:
-        raise ScanError(
-            f"No DICOM series has the description or number '{key}'. Check its spelling."
-        )
+    search.add_files(_without_sidecars(_without_data_files(loose)), str, explicit=True)
+    if not in_part:
+        refuse_unused(search.overrides, search.series_keys)
     position = {Path(path): index for index, path in enumerate(paths)}
 
     def as_given(source: ScanSource) -> int:
@@ -76,6 +73,13 @@ def find_scans(
 
     sources = sorted(search.found.sources, key=as_given) if len(paths) > 1 else search.found.sources
     return replace(search.found, sources=_distinct(sources))
+
+
+def refuse_unused(overrides: Overrides, series_keys: set[str]) -> None:
+    for key in checked_overrides(overrides).keys() - series_keys:
+        raise ScanError(
+            f"No DICOM series has the description or number '{key}'. Check its spelling."
+        )
 
 
 def source_of(path: Path, name: str | None = None) -> ScanSource:
@@ -105,6 +109,10 @@ class _Search:
     found: Found = field(default_factory=Found)
     series_keys: set[str] = field(default_factory=set)
 
+    @property
+    def by_sequence(self) -> bool:
+        return bool(self.sequences) and set(self.sequences) <= set(SEQUENCES)
+
     def complain(self, name: str, message: str) -> None:
         self.found.problems.append((name, f"{name}: {message}"))
 
@@ -129,8 +137,10 @@ class _Search:
         else:
             self.found.masks += [_single(path, name_of) for path in segmentations]
             self.found.skipped += map(name_of, headers.not_images)
+        studies, others = self._converted_sources(others, name_of)
         sources = [
             *(_single(path, name_of) for path in alone),
+            *studies,
             *self._file_sources(others, name_of),
             *self._dicom_sources(headers.series, name_of),
         ]
@@ -155,8 +165,11 @@ class _Search:
 
         listing = list_files(root)
         self.found.skipped += map(name_of, listing.skipped)
+        by_products = bids_by_products(listing.files, root)
+        files = _without_data_files([path for path in listing.files if path not in by_products])
+        self.found.skipped += map(name_of, sorted(by_products))
         scans = []
-        for path in _without_data_files(listing.files):
+        for path in files:
             suffix = suffix_of(path)
             if suffix == ".zip":
                 self._add_zip(path, name_of(path))
@@ -185,29 +198,51 @@ class _Search:
                 place = group.folder / group.stem
             yield ScanSource(name_of(place), group.parts)
 
+    def _converted_sources(
+        self, files: list[Path], name_of: _Namer
+    ) -> tuple[list[ScanSource], list[Path]]:
+        """The studies in BIDS or from dcm2niix, and the files that are in none."""
+        sources, taken = [], set[Path]()
+        for (_, stem), study in converted_series(files).items() if self.by_sequence else ():
+            self.series_keys.update(key for each in study for key in each.keys)
+            chosen, choices = self._choose(overridden(study, self.overrides), name_of)
+            if chosen:
+                place = chosen[0].files[0] if len(study) == 1 else common_folder(chosen)
+                place = place if len(study) == 1 or place.name == stem else place / stem
+                sources.append(study_source(name_of(place), chosen, choices))
+                taken.update(each.files[0] for each in study)
+        return sources, [file for file in files if file not in taken]
+
+    def _choose(
+        self, study: list[DicomSeries], name_of: _Namer
+    ) -> tuple[list[DicomSeries], tuple[SeriesChoice, ...]]:
+        chosen, choices = choose_series(study, self.sequences)
+        if chosen:
+            self.found.skipped += (name_of(one.files[0]) for one in study if one not in chosen)
+        return chosen, choices
+
     def _dicom_sources(self, series: list[DicomSeries], name_of: _Namer) -> Iterable[ScanSource]:
         in_folder = Counter(each.files[0].parent for each in series)
-        studies = defaultdict(list)
-        for each in series:
-            studies[each.patient_id, each.study_uid or each.files[0].parent].append(each)
-        by_sequence = bool(self.sequences) and set(self.sequences) <= set(SEQUENCES)
-        for study in studies.values():
-            wanted = [each for each in study if each.sequence in self.sequences]
-            if len(joined := joined_sequences(study, self.sequences)) > 1:
-                folder = Path(os.path.commonpath([each.files[0].parent for each in joined]))
-                parts = tuple(Part(each.files, each.sequence) for each in joined)
-                yield ScanSource(name_of(folder), parts)
-                study = [each for each in study if each not in joined]
-            for each in study:
-                folder = each.files[0].parent
-                name = name_of(each.files[0] if len(each.files) == 1 else folder)
-                if len(each.files) > 1 and in_folder[folder] > 1:
-                    title = " ".join(filter(None, ["series", each.number, each.description]))
-                    name = f"{name} [{title.replace('/', ' ')}]"
+
+        def series_name(each: DicomSeries) -> str:
+            folder = each.files[0].parent
+            name = name_of(each.files[0] if len(each.files) == 1 else folder)
+            if len(each.files) > 1 and in_folder[folder] > 1:
+                title = " ".join(filter(None, ["series", each.number, each.description]))
+                return f"{name} [{title.replace('/', ' ')}]"
+            return name
+
+        for study in dicom_studies(series):
+            chosen, choices = self._choose(study, name_of)
+            if len(chosen) > 1:
+                yield study_source(name_of(common_folder(chosen)), chosen, choices)
+            elif chosen:
+                yield study_source(series_name(chosen[0]), chosen, choices)
+            for each in () if chosen else study:
                 # A description is too weak a ground on which to refuse a study's only series.
-                is_sure = wanted or each.named_by is NamedBy.USER
-                is_named = by_sequence and (len(study) > 1 or len(self.sequences) > 1 or is_sure)
-                yield ScanSource(name, (Part(each.files, each.sequence if is_named else None),))
+                is_sure = len(study) > 1 or len(self.sequences) > 1 or each.named_by is NamedBy.USER
+                channel = each.sequence if self.by_sequence and is_sure else None
+                yield ScanSource(series_name(each), (Part(each.files, channel),))
 
 
 def _looks_like_scan(path: Path) -> bool:
@@ -224,6 +259,11 @@ def _looks_like_scan(path: Path) -> bool:
 def _without_data_files(files: Sequence[Path]) -> list[Path]:
     data_files = set(map(data_file_of, files))
     return [file for file in dict.fromkeys(files) if file not in data_files]
+
+
+def _without_sidecars(files: Sequence[Path]) -> list[Path]:
+    stems = {sidecar_stem(file) for file in files if suffix_of(file) in SCAN_SUFFIXES}
+    return [f for f in files if f.suffix not in SIDECAR_SUFFIXES or f.with_suffix("") not in stems]
 
 
 def _single(path: Path, name_of: _Namer) -> ScanSource:

@@ -10,21 +10,30 @@ from tumorboard.scans.failures import in_brief
 from tumorboard.scans.formats import NIFTI
 from tumorboard.scans.formats.dicom_header import DicomHeader
 from tumorboard.scans.geometry import as_stored
+from tumorboard.scans.provenance import Provenance
 from tumorboard.scans.scan import Grid
+
+SEG, RTSTRUCT = ".seg.dcm", ".rtstruct.dcm"
 
 
 class EncodedMask(NamedTuple):
     files: dict[str, bytes]
     """Suffix to content, with the primary one first."""
     dicom_seg_problem: str | None = None
-    """Why a DICOM scan has no SEG among them."""
+    """Why a DICOM scan has no SEG, report or RTSTRUCT among them."""
 
 
 def encode_mask(mask: np.ndarray, grid: Grid, label_names: Mapping[int, str]) -> dict[str, bytes]:
     return encoded_mask(mask, grid, label_names).files
 
 
-def encoded_mask(mask: np.ndarray, grid: Grid, label_names: Mapping[int, str]) -> EncodedMask:
+def encoded_mask(
+    mask: np.ndarray,
+    grid: Grid,
+    label_names: Mapping[int, str],
+    provenance: Provenance | None = None,
+    rtstruct: bool = False,
+) -> EncodedMask:
     if mask.shape != grid.shape:
         raise ValueError(f"a mask of shape {mask.shape} is not on a grid of shape {grid.shape}")
     labels = {value: name for value, name in sorted(label_names.items()) if value != 0}
@@ -39,12 +48,19 @@ def encoded_mask(mask: np.ndarray, grid: Grid, label_names: Mapping[int, str]) -
         return EncodedMask(files)
     if mask.ndim == 3 and grid.affine is None:
         return EncodedMask(files, "No DICOM SEG was written: the scan's frames have no positions.")
+    if mask.ndim == 3:
+        mask, grid = as_stored(mask, grid)
+    provenance = provenance or Provenance()
     try:
-        from tumorboard.scans.formats import dicom_seg
+        from tumorboard.scans.formats import dicom_rtstruct, dicom_seg
 
-        return EncodedMask(files | {".seg.dcm": dicom_seg.encode(mask, grid, labels)})
+        files[SEG] = dicom_seg.encode(mask, grid, labels, provenance)
+        if rtstruct:
+            files[RTSTRUCT] = dicom_rtstruct.encode(mask, grid, labels, provenance)
     except Exception as error:
-        return EncodedMask(files, f"No DICOM SEG was written: {in_brief(error)}")
+        kind = "RTSTRUCT" if SEG in files else "DICOM SEG"
+        return EncodedMask(files, f"No {kind} was written: {in_brief(error)}")
+    return EncodedMask(files)
 
 
 def _png(mask: np.ndarray) -> bytes:

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
+from tumorboard.scans.bids import BidsName
 from tumorboard.scans.dataset_json import declared_channels
 from tumorboard.scans.files import natural_key, stem_of, suffix_of
 from tumorboard.scans.formats import VOLUME_SUFFIXES
@@ -32,7 +33,8 @@ def split_sequence(file_name: str) -> tuple[str, str] | None:
     # From the left, so that `x_t2_flair` is the FLAIR of `x` rather than of `x_t2`.
     for start in (0, *(separator.end() for separator in re.finditer(r"[_. -]", stem))):
         if sequence := sequence_name(stem[start:]):
-            return stem[:start].rstrip("_. -"), sequence
+            is_enhanced = (name := BidsName.of(file_name)) and name.sequence == "t1ce"
+            return stem[:start].rstrip("_. -"), "t1ce" if is_enhanced else sequence
     return None
 
 

@@ -1,12 +1,12 @@
 """Sorting DICOM files into series, from their headers alone."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from enum import IntEnum
-from operator import attrgetter
 from pathlib import Path
-from typing import Literal
+from typing import TYPE_CHECKING, Literal, Self
 
 import numpy as np
 
@@ -24,25 +24,59 @@ from tumorboard.scans.formats import DICOM, SCAN_SUFFIXES, sniff
 from tumorboard.scans.formats.detached import header_of
 from tumorboard.scans.series_descriptions import weighting_in
 
+if TYPE_CHECKING:
+    from pydicom import Dataset
+
+    from tumorboard.scans.formats.dicom_frames import Frame
+
 MAX_DIRECTION_DIFFERENCE = 1e-3
+MASK_MODALITIES = ("SEG", "RTSTRUCT")
 _TAGS = [
     "SOPClassUID", "PatientID", "StudyInstanceUID", "SeriesInstanceUID", "SeriesDescription",
     "SeriesNumber", "ProtocolName", "Modality", "EchoNumbers", *ACQUISITION_TAGS,
     "Rows", "Columns", "NumberOfFrames", "ImageOrientationPatient", "ImagePositionPatient",
+    "PixelSpacing", "SliceThickness", "BodyPartExamined",
 ]  # fmt: skip
 
 
 class NamedBy(IntEnum):
-    """What a series' sequence rests on. Of two series with one sequence, the higher is taken."""
+    """What a series' sequence rests on. The higher is the surer."""
 
     TAGS = 0
     DESCRIPTION = 1
-    USER = 2
+    FILE = 2
+    USER = 3
+
+
+@dataclass(frozen=True)
+class Coverage:
+    """How much a series shows, and how finely."""
+
+    narrowest_mm: float
+    coarsest_mm: float
+    is_axial: bool
+    is_one_volume: bool
+
+    @property
+    def is_volume(self) -> bool:
+        return self.narrowest_mm > 1.5 * self.coarsest_mm
+
+    @classmethod
+    def of(cls, shape: Sequence[int], affine: np.ndarray, is_one_volume: bool) -> Self | None:
+        spacing = np.linalg.norm(affine[:3, :3], axis=0)
+        if not np.isfinite(spacing).all():
+            return None
+        is_axial = bool(np.abs(affine[:3, spacing.argmax()]).argmax() == 2)
+        is_even = bool(spacing.max() < 1.5 * spacing.min())  # so it can be cut in any plane
+        return cls(min(spacing * shape), spacing.max(), is_axial or is_even, is_one_volume)
 
 
 @dataclass(frozen=True)
 class DicomSeries:
-    """Slices in one folder that share a series, a size, a direction and an echo."""
+    """Slices in one folder that share a series, a size, a direction and an echo.
+
+    Or the NIfTI file that such slices were converted to.
+    """
 
     files: tuple[Path, ...]
     patient_id: str = ""
@@ -55,18 +89,25 @@ class DicomSeries:
     """The MR sequence or `OTHER`, where the tags, the description or the user make it plain."""
     is_localiser: bool = False
     named_by: NamedBy = NamedBy.TAGS
+    is_derived: bool = False
+    body_part: str = ""
+    coverage: Coverage | None = None
 
     @property
     def keys(self) -> list[str]:
-        """What an override may call it, the most exact first."""
-        return [key.casefold() for key in (self.series_uid, self.number, self.description)]
+        return series_keys(self.series_uid, self.number, self.description)
+
+
+def series_keys(uid: str, number: str, description: str) -> list[str]:
+    """What an override may call a series, the most exact first."""
+    return [key.casefold() for key in (uid, number, description)]
 
 
 @dataclass
 class DicomFiles:
     series: list[DicomSeries] = field(default_factory=list)
     segmentations: list[DicomSeries] = field(default_factory=list)
-    """DICOM SEG files, one in each."""
+    """SEG and RTSTRUCT files, one in each."""
     not_images: list[Path] = field(default_factory=list)
     """Reports, presentation states, directories and the like."""
     unreadable: list[Path] = field(default_factory=list)
@@ -81,6 +122,7 @@ class _Instance:
     """What the slices of one volume have in common, besides their direction."""
     direction: np.ndarray | None
     """None for a file that is a scan on its own."""
+    frames: Sequence["Frame"] = ()
 
 
 def is_dicom(path: Path) -> bool:
@@ -106,27 +148,50 @@ def group_dicom_series(files: Iterable[Path], overrides: Overrides | None = None
         elif instance.kind == "segmentation":
             found.segmentations.append(instance.series)
         elif instance.direction is None:
-            found.series.append(instance.series)
+            found.series.append(replace(instance.series, coverage=_coverage(instance.frames)))
         else:
             _add_to_parallel_stack(instance, stacks[instance.stack])
     for same_series in stacks.values():
         for stack in same_series:
             paths = sorted((each.series.files[0] for each in stack), key=natural_key)
-            found.series.append(replace(stack[0].series, files=tuple(paths)))
+            coverage = _coverage([frame for each in stack for frame in each.frames])
+            found.series.append(replace(stack[0].series, files=tuple(paths), coverage=coverage))
     found.series.sort(key=lambda series: natural_key(series.files[0]))
-    given = checked_overrides(overrides or {})
-    for index, series in enumerate(found.series):
-        if key := next((key for key in series.keys if key in given), None):
-            found.series[index] = replace(series, sequence=given[key], named_by=NamedBy.USER)
+    found.series = overridden(found.series, overrides or {})
     return found
 
 
-def joined_sequences(study: Iterable[DicomSeries], wanted: Collection[str]) -> list[DicomSeries]:
-    """A series for each wanted sequence that the study has; none if a choice would be a guess."""
-    candidates = [each for each in study if each.sequence in wanted]
-    best = {each.sequence: each.named_by for each in sorted(candidates, key=attrgetter("named_by"))}
-    chosen = [each for each in candidates if each.named_by == best[each.sequence]]
-    return chosen if len(chosen) == len(best) else []
+def overridden(series: Iterable[DicomSeries], overrides: Overrides) -> list[DicomSeries]:
+    given, named = checked_overrides(overrides), []
+    for each in series:
+        key = next((key for key in each.keys if key in given), None)
+        named.append(replace(each, sequence=given[key], named_by=NamedBy.USER) if key else each)
+    return named
+
+
+def is_localiser(words: str) -> bool:
+    return any(word in words.lower() for word in ("localizer", "localiser", "scout", "survey"))
+
+
+def _coverage(frames: Sequence["Frame"]) -> Coverage | None:
+    placed = [frame for frame in frames if frame.affine() is not None]
+    if not placed:
+        return None
+    normal = np.cross(*np.array(placed[0].directions))
+    depths = np.unique((np.array([frame.position for frame in placed]) @ normal).round(2))
+    gaps = np.diff(depths) if len(depths) > 1 else np.array([placed[0].thickness or 1.0])
+    is_one_volume = len(depths) == len(frames) and gaps.max() <= 1.5 * gaps.min()
+    affine = np.array(placed[0].affine(normal * gaps.mean()))
+    return Coverage.of((*placed[0].shape[::-1], len(depths)), affine, bool(is_one_volume))
+
+
+def _frames(tags: "Dataset") -> list["Frame"]:
+    from tumorboard.scans.formats.dicom_frames import frame_count, frames_of
+
+    with suppress(Exception):  # reading the series says what is wrong with it
+        if tags.get("PerFrameFunctionalGroupsSequence") or frame_count(tags) == 1:
+            return frames_of(tags)
+    return []
 
 
 def _add_to_parallel_stack(instance: _Instance, stacks: list[list[_Instance]]) -> None:
@@ -148,9 +213,8 @@ def _describe(path: Path) -> _Instance:
         return str(tags.get(keyword) or "").strip()
 
     description = text("SeriesDescription") or text("ProtocolName")
-    about = f"{text('ImageType')} {description}".lower()
-    is_localiser = any(word in about for word in ("localizer", "localiser", "scout", "survey"))
-    has_sequence = text("Modality") == "MR" and not is_localiser
+    scout = is_localiser(f"{text('ImageType')} {description}")
+    has_sequence = text("Modality") == "MR" and not scout
     series = DicomSeries(
         files=(path,),
         patient_id=text("PatientID"),
@@ -160,10 +224,12 @@ def _describe(path: Path) -> _Instance:
         number=text("SeriesNumber"),
         modality=text("Modality"),
         sequence=sequence_of(description, Acquisition.of(tags)) if has_sequence else None,
-        is_localiser=is_localiser,
+        is_localiser=scout,
         named_by=NamedBy.DESCRIPTION if weighting_in(description) else NamedBy.TAGS,
+        is_derived="DERIVED" in text("ImageType"),
+        body_part=text("BodyPartExamined"),
     )
-    if series.modality == "SEG":
+    if series.modality in MASK_MODALITIES:
         return _Instance("segmentation", series, (), None)
     if "Rows" not in tags or series.modality == "RTDOSE":
         sop_class = tags.get("SOPClassUID") or tags.file_meta.MediaStorageSOPClassUID
@@ -177,7 +243,7 @@ def _describe(path: Path) -> _Instance:
         and int(tags.get("NumberOfFrames") or 1) == 1
     )
     stack = (
-        path.parent, series.patient_id, series.series_uid, series.number, is_localiser,
+        path.parent, series.patient_id, series.series_uid, series.number, scout,
         text("Rows"), text("Columns"), text("EchoNumbers"),
     )  # fmt: skip
-    return _Instance("image", series, stack, direction if stackable else None)
+    return _Instance("image", series, stack, direction if stackable else None, _frames(tags))

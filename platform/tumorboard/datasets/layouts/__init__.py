@@ -6,9 +6,11 @@ A layout is a module with `recognise(tree) -> bool` and `collect(tree) -> Collec
 from typing import Protocol
 
 from tumorboard.datasets.layouts import (
+    bids,
     brats,
     class_folders,
     decathlon,
+    dicom_masks,
     figshare,
     label_table,
     lits,
@@ -34,6 +36,7 @@ class Layout(Protocol):
 
 LAYOUTS: dict[str, Layout] = {
     "table": table,
+    "bids": bids,
     "decathlon": decathlon,
     "figshare": figshare,
     "lits": lits,
@@ -43,11 +46,13 @@ LAYOUTS: dict[str, Layout] = {
     "mask-files": mask_files,
     "label-table": label_table,
     "outlines": outlines,
+    "dicom-masks": dicom_masks,
     "class-folders": class_folders,
 }
 """The most particular first: the first that recognises a tree reads it."""
 
 _FROM_TABLE = ("table", "label-table")
+_CHOICES_SHOWN = 10
 _WITH_OUTLINES = ("task-folders", "outlines")
 
 
@@ -65,6 +70,9 @@ def collect_cases(tree: Tree, layout: str | None) -> tuple[str, Collected]:
         collected.notes += skipped + unused
     if tree.table is None and (name in _WITH_OUTLINES or not any(c.mask for c in collected.cases)):
         collected.notes += _outline_notes(labelled, name)
+    collected.notes += collected.choices[:_CHOICES_SHOWN]
+    if (more := len(collected.choices) - _CHOICES_SHOWN) > 0:
+        collected.notes.append(f"In {more} more studies, the best of several series was taken.")
     return name, collected
 
 

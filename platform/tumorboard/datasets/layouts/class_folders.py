@@ -49,7 +49,8 @@ def collect(tree: Tree) -> Collected:
     for mask in filter(is_mask_name, tree.scans):
         cause, fix = "this looks like a mask, but most scans have none", "Remove or rename it."
         collected.complain(tree.name_of(mask), "ambiguous", cause, fix, mask)
-    entries = gather(tree, (file for file in tree.scans if not is_mask_name(file)), collected)
+    images = (file for file in tree.scans if not is_mask_name(file))
+    entries = gather(tree, images, collected, stands_alone=lambda _: False)
     paths = {entry.folders for entry in entries}
     meanings = meanings_of(paths, top_is_class=True)
     if doubtful := doubtful_classes(telling_folders(paths)):

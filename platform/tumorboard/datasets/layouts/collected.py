@@ -13,6 +13,8 @@ class Collected:
     cases: list[Case] = field(default_factory=list)
     problems: list[DataProblem] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    choices: list[str] = field(default_factory=list)
+    """For each study with more than one series of a sequence, which was taken and why."""
     scheme: MaskScheme | None = None
     """What the masks' values mean, where the layout says."""
     accounted: set[Path] = field(default_factory=set)

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Mapping
 from pathlib import Path
 
 from tumorboard.datasets.mask_scheme import BRATS_2021, BRATS_2023, BRATS_DECATHLON, MaskScheme
@@ -28,10 +29,16 @@ def declared_labels(path: Path) -> tuple[MaskScheme | None, int | None]:
         raise TumorboardError(
             f"{path.name}: its labels cannot be read ({error}). Correct the file, or remove it."
         ) from error
-    return _scheme(regions) if regions else None, next(iter(ignored), None)
+    return _scheme(regions, _NAME) if regions else None, next(iter(ignored), None)
 
 
-def _regions(declared: dict[str, object]) -> dict[str, tuple[int, ...]]:
+def scheme_of_regions(declared: Mapping[str, object], name: str) -> MaskScheme | None:
+    """From each label's name and its value or values. Raises `ValueError` on a bad one."""
+    regions = _regions(declared)
+    return _scheme(regions, name) if regions else None
+
+
+def _regions(declared: Mapping[str, object]) -> dict[str, tuple[int, ...]]:
     """The Decathlon maps values to names; nnU-Net maps names to one value or to several."""
     pairs = list(declared.items())
     if all(key.isdigit() for key in declared):
@@ -52,13 +59,13 @@ def _label_value(name: str, value: object) -> int:
     return int(number[1])
 
 
-def _scheme(regions: dict[str, tuple[int, ...]]) -> MaskScheme:
+def _scheme(regions: dict[str, tuple[int, ...]], source: str) -> MaskScheme:
     outer_first = sorted(regions.items(), key=lambda region: -len(region[1]))
     labels = {value: name for name, values in outer_first for value in values}
     if all(len(values) == 1 for values in regions.values()):
-        scheme = MaskScheme.of_labels(_NAME, labels)
+        scheme = MaskScheme.of_labels(source, labels)
     else:
-        scheme = MaskScheme.of_regions(_NAME, regions, labels)
+        scheme = MaskScheme.of_regions(source, regions, labels)
     brats = (BRATS_2021, BRATS_2023, BRATS_DECATHLON)
     return next((each for each in brats if _is_brats(regions, each)), scheme)
 

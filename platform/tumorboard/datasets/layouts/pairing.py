@@ -60,14 +60,24 @@ def pair_masks(
     others: list[Path] = []
     for file in images:
         (alone if key_of_file(file) in masks_at else others).append(file)
-    entries = [single_file(tree, file) for file in alone] + gather(tree, others, collected)
+
+    def own_keys(entry: Entry) -> list[Key]:
+        is_folder = entry.series is not None and len(entry.files) > 1
+        places = (entry.folders, entry.folders[:-1]) if is_folder else (entry.folders,)
+        return [key_of(folders, entry.stem) for folders in places]
+
+    def has_own_mask(entry: Entry) -> bool:
+        """A mask named after a folder that a study's series share is the study's."""
+        is_shared = len(entry.files) > 1 and entry.name != "/".join(entry.folders)
+        return not is_shared and any(key in masks_at for key in own_keys(entry))
+
+    entries = [single_file(tree, file) for file in alone]
+    entries += gather(tree, others, collected, has_own_mask)
 
     in_folder = Counter(entry.folders for entry in entries)
     keys = []
     for entry in entries:
-        options = [key_of(entry.folders, entry.stem)]
-        if entry.series is not None and len(entry.files) > 1:
-            options.append(key_of(entry.folders[:-1], entry.stem))
+        options = own_keys(entry)
         if in_folder[entry.folders] == 1:
             options.append(key_of(entry.folders, ""))  # case/image.nii beside case/mask.nii
         keys.append(next((key for key in options if key in masks_at), None))
@@ -88,11 +98,26 @@ def pair_masks(
             collected.complain(entry.name, "ambiguous", cause, fix, *entry.files, *masks_at[key])
     for key in masks_at.keys() - claims.keys():
         for mask in masks_at[key]:
-            fix = "Add its scan under the same name, or remove the mask."
-            collected.complain(
-                tree.name_of(mask), "missing_image", "this mask has no scan", fix, mask
-            )
+            complain_of_lone_mask(tree, mask, collected)
     return paired
+
+
+def only_mask(tree: Tree, entry: Entry, masks: Sequence[Path], collected: Collected) -> Path | None:
+    """For layouts in which a mask itself says whose it is."""
+    if len(masks) == 1:
+        return masks[0]
+    if masks:
+        cause = f"{' and '.join(map(tree.name_of, masks[:3]))} are both masks of it"
+        fix = "Keep one, or name the one to use in the 'mask' column of a table."
+        collected.complain(entry.name, "ambiguous", cause, fix, *entry.files, *masks)
+    else:
+        complain_of_missing_mask(entry, collected)
+    return None
+
+
+def complain_of_lone_mask(tree: Tree, mask: Path, collected: Collected) -> None:
+    fix = "Add its scan under the same name, or remove the mask."
+    collected.complain(tree.name_of(mask), "missing_image", "this mask has no scan", fix, mask)
 
 
 def complain_of_missing_mask(entry: Entry, collected: Collected) -> None:

@@ -1,24 +1,28 @@
-"""Reading a DICOM SEG onto its scan's grid."""
+"""Reading a DICOM SEG or RTSTRUCT onto its scan's grid."""
 
 from pathlib import Path
 
 import numpy as np
 from pydicom import Dataset
 
+from tumorboard.scans.formats import dicom_rtstruct_reader
 from tumorboard.scans.formats.dicom import read_file, read_tags
 from tumorboard.scans.formats.dicom_frames import Frame, frames_of
 from tumorboard.scans.formats.dicom_pixels import decode_frames
 from tumorboard.scans.geometry import placement
 from tumorboard.scans.scan import Grid
 from tumorboard.scans.segments import Overlay, Segment, StoredMask
+from tumorboard.scans.series import MASK_MODALITIES
 
 
 def is_segmentation(path: Path) -> bool:
-    return read_tags(path, ["Modality"]).get("Modality") == "SEG"
+    return read_tags(path, ["Modality"]).get("Modality") in MASK_MODALITIES
 
 
 def read(path: Path, grid: Grid) -> StoredMask:
     dataset = read_file(path)
+    if dataset.Modality == "RTSTRUCT":
+        return dicom_rtstruct_reader.read(dataset, grid)
     pixels = decode_frames(dataset, files_in_series=1, as_mask=True)
     shared = list(dataset.get("SharedFunctionalGroupsSequence") or ())
     # A label map describes its background as segment 0.

@@ -36,19 +36,19 @@ def source_images(header: DicomHeader, grid: Grid) -> list[Dataset]:
     measures, orientation = _geometry(first, grid)
     images = []
     for instance, own in zip(header.instances, frames, strict=True):
-        image = _dataset(SOPInstanceUID=instance.get("SOPInstanceUID") or uid.generate_uid())
+        image = dataset_of(SOPInstanceUID=instance.get("SOPInstanceUID") or uid.generate_uid())
         image.update(shared)
         image.update(measures)
         if orientation:
-            positions = [_dataset(ImagePositionPatient=_decimals(one.position)) for one in own]
+            positions = [dataset_of(ImagePositionPatient=_decimals(one.position)) for one in own]
             image.update(orientation)
             image.update(positions[0])
             # In both places, as highdicom chooses between them by the SOP class.
             image.SharedFunctionalGroupsSequence = [
-                _dataset(PixelMeasuresSequence=[measures], PlaneOrientationSequence=[orientation])
+                dataset_of(PixelMeasuresSequence=[measures], PlaneOrientationSequence=[orientation])
             ]
             image.PerFrameFunctionalGroupsSequence = [
-                _dataset(PlanePositionSequence=[position]) for position in positions
+                dataset_of(PlanePositionSequence=[position]) for position in positions
             ]
         images.append(image)
     return images
@@ -74,14 +74,14 @@ def _shared_tags(first: Dataset) -> Dataset:
 def _geometry(frame: Frame, grid: Grid) -> tuple[Dataset, Dataset]:
     """The pixel measures and the orientation, which the reader found alike in all slices."""
     shape, affine = placement(grid)
-    measures = _dataset(PixelSpacing=_decimals(frame.spacing)) if frame.spacing else Dataset()
+    measures = dataset_of(PixelSpacing=_decimals(frame.spacing)) if frame.spacing else Dataset()
     if affine is None or frame.directions is None:
         return measures, Dataset()
     (distance,) = _decimals([np.linalg.norm(affine[:3, 2]).round(6)])
     measures.SliceThickness = _decimals([frame.thickness])[0] if frame.thickness else distance
     if shape[2] > 1:
         measures.SpacingBetweenSlices = distance
-    return measures, _dataset(ImageOrientationPatient=_decimals(frame.directions.ravel()))
+    return measures, dataset_of(ImageOrientationPatient=_decimals(frame.directions.ravel()))
 
 
 def _valid(dataset: Dataset, leaving: Iterable[str] = ()) -> Dataset:
@@ -126,7 +126,7 @@ def _decimals(values: Any) -> list[str]:
     return [format_number_as_ds(float(value)) for value in values]
 
 
-def _dataset(**values: object) -> Dataset:
+def dataset_of(**values: object) -> Dataset:
     dataset = Dataset()
     for keyword, value in values.items():
         setattr(dataset, keyword, value)
