@@ -1,8 +1,9 @@
 """The Python API. Each function imports what it needs, so `import tumorboard` stays quick."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -108,27 +109,30 @@ def evaluate(
     *,
     against: str | Path | None = None,
     report: str | Path | None = None,
+    out: str | Path | None = None,
+    group_by: str | Sequence[str] = (),
+    save_masks: bool = False,
+    save_overlays: bool = False,
     quiet: bool = True,
     **settings: Any,
 ) -> "Evaluation":
-    """Score a bundle on labelled data, and perhaps compare it with another or write the report."""
-    from tumorboard.inference.evaluation import examine
+    """Score a bundle on labelled data. `out` is a folder for the report, the tables and masks."""
+    from tumorboard.batch.evaluation import EvaluationFiles
+    from tumorboard.inference.evaluation import examine, with_absences
+    from tumorboard.inference.groups import require_columns
     from tumorboard.reports.screen import Screen
 
-    predictors = [load(one) for one in (model, against) if one is not None]
+    predictor, *others = (load(one) for one in (model, against) if one is not None)
+    columns = [group_by] if isinstance(group_by, str) else list(dict.fromkeys(group_by))
+    folder, page = (None if one is None else Path(one) for one in (out, report))
+    files = EvaluationFiles(predictor, folder, page, columns, save_masks, save_overlays)
     with _audited(data, quiet, settings) as audited:
+        require_columns(audited, columns)
         with Screen(quiet, stderr=True).counter("scoring") as progress:
-            own, *other = (examine(predictor, audited, progress) for predictor in predictors)
-        evaluation = own.summary(audited, *other)
-        if report is None:
-            return evaluation
-        from tumorboard.reports.html import Report
-        from tumorboard.storage import Folder
-
-        manifest, file = predictors[0].bundle.manifest, Path(report)
-        page = Report(manifest, audited, own.unseen, str(data), evaluation.comparisons or {})
-        Folder(file.parent).write(file.name, page.private(predictors[0]).encode(errors="replace"))
-        return evaluation.model_copy(update={"report": str(file)})
+            own = examine(predictor, audited, progress, partial(files.save_case, audited))
+            own = with_absences(own, predictor, audited, progress)
+            rivals = [examine(other, audited, progress) for other in others]
+        return files.finish(audited, own, own.summary(audited, columns, *rivals), str(data))
 
 
 @contextmanager

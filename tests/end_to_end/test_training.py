@@ -65,6 +65,9 @@ def test_the_private_report_names_patients_and_shows_scans_and_the_bundles_does_
     for shown in ("oracle", "greedy selection", "Shapley", "ROC", "HD95", "Learning curves"):
         assert shown in shared
     assert not re.search(r'(src|href)="(?!data:)', shared + private)
+    cases = read_table(trained.run / "cases.csv")
+    right = np.mean([row["true_label"] == row["predicted_label"] for row in cases])
+    assert right == manifest_of(trained.bundle)["results"]["classify"][-1]["test"]["accuracy"]
 
 
 def test_training_calls_no_outside_host_and_leaves_no_scans_behind(trained):

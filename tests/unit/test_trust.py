@@ -65,12 +65,16 @@ def test_contributions_add_up_and_a_misleading_member_takes_away(copies):
     chances, labels = honest_cases(300)
     samples = samples_of([chances] * (1 + copies) + [np.roll(chances, 1, 1)], labels)
     *good, misleading = contributions(samples)
-    guessing = -np.log(np.bincount(labels)[labels] / 300).mean()
-    together = samples.mean_losses(np.full((1, 2 + copies), 1 / (2 + copies)))[0]
-    assert sum(good) + misleading == pytest.approx(
-        guessing - together, abs=0.02 if copies > 8 else 1e-5
-    )
+    assert sum(good) + misleading == pytest.approx(0, abs=1e-6)
     assert misleading < 0 < min(good) and np.ptp(good) < 0.02
+
+
+def test_two_equal_members_are_worth_the_same_as_the_average_one_however_bad_guessing_is():
+    chances, labels = honest_cases(300)
+    assert contributions(samples_of([chances] * 2, labels)) == pytest.approx([0, 0])
+    samples = samples_of([chances, (chances + 1 / 3) / 2], labels)
+    better, worse = samples.mean_losses(np.eye(2))
+    assert contributions(samples)[0] == pytest.approx((worse - better) / 2)
 
 
 def test_new_patients_are_familiar_though_each_patients_slices_are_alike():

@@ -15,7 +15,7 @@ from tumorboard.datasets.mask_scheme import BINARY
 from tumorboard.datasets.options import SplitOptions
 from tumorboard.datasets.phantoms import KINDS, write_phantoms
 from tumorboard.datasets.splits import split_cases
-from tumorboard.inference.scoring import score_cases
+from tumorboard.inference.evaluation import score_cases
 from tumorboard.reports.facts import result_warnings, score_warnings
 from tumorboard.reports.html import Report
 from tumorboard.reports.scores_text import print_evaluation
@@ -111,7 +111,7 @@ def test_evaluate_and_its_report_warn_of_a_bad_score_and_not_of_a_good_one(tmp_p
     _, *bad = evaluated(capsys, data, tmp_path)
     for phrase in ("than always giving the commonest class", "1.0000, is far above the 0.0000"):
         assert [text.count(phrase) for text in good + bad] == [0, 0, 1, 1]
-    assert "dark, called ring" in bad[1] and "outlined in green" in bad[1]
+    assert "dark, called ring" in bad[1] and "Not flagged for review" in bad[1]
     assert "Patients, worst first" in bad[1] and "phantom-008" in bad[1]
 
 
@@ -160,10 +160,10 @@ def test_a_gap_after_validation_is_explained_by_what_differs(tmp_path):
     split = split_cases(audit, SplitOptions(validation=0.4), 0)
 
     def warned(split):
-        cards, _ = score_cases(model, audit, split.test, lambda *_: None)
-        return cards, result_warnings(model.bundle, audit, split, cards)
+        scored, _ = score_cases(model, audit, split.test, lambda *_: None)
+        return scored, result_warnings(model.bundle, audit, split, scored.cards)
 
-    cards, warnings = warned(split)
+    scored, warnings = warned(split)
     text = " ".join(warnings["classify"])
     for phrase in (
         *("is far above", "dark 33% against 100%", "size (96 x 88 against 48 x 44)"),
@@ -171,7 +171,7 @@ def test_a_gap_after_validation_is_explained_by_what_differs(tmp_path):
         *("The test part came with the data", "1 more test cases were seen in training"),
     ):
         assert phrase in text
-    page = Report(model.bundle.manifest, audit, cards, "tests", warnings=warnings).shareable()
+    page = Report(model.bundle.manifest, audit, scored, "tests", warnings=warnings).shareable()
     assert "96 x 88 against 48 x 44" in page and "phantom-0" not in page
     assert warned(replace(split, test=split.train))[1] == {}
 

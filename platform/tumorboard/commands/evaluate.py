@@ -12,7 +12,21 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("model", metavar="MODEL", help=MODEL_HELP)
     parser.add_argument("data", metavar="DATA", help=DATA_HELP)
     parser.add_argument("--against", metavar="MODEL", help="another version to compare with")
-    parser.add_argument("--report", metavar="FILE.html", help="(in your private folder of runs)")
+    parser.add_argument("--report", metavar="FILE.html", help="where the report goes (in --out)")
+    parser.add_argument(
+        "--out", metavar="DIR", help="for the report and tables (in your private folder of runs)"
+    )
+    parser.add_argument(
+        "--group-by",
+        action="append",
+        default=[],
+        metavar="COLUMN",
+        help="also score each value of this column of the table, such as site",
+    )
+    parser.add_argument("--save-masks", action="store_true", help="write each predicted mask")
+    parser.add_argument(
+        "--save-overlays", action="store_true", help="draw each case's true and predicted mask"
+    )
     add_json(parser)
     add_settings(parser)
     add_clinical(parser)
@@ -28,7 +42,11 @@ def run(arguments: Namespace) -> None:
         arguments.model,
         arguments.data,
         against=arguments.against,
-        report=arguments.report or run_folder("evaluations") / f"{new_version()}.html",
+        report=arguments.report,
+        out=arguments.out or run_folder("evaluations") / new_version(),
+        group_by=arguments.group_by,
+        save_masks=arguments.save_masks,
+        save_overlays=arguments.save_overlays,
         quiet=False,
         **settings(arguments),
     )

@@ -6,20 +6,23 @@ from functools import cache
 
 import numpy as np
 
-from tumorboard.ensemble.samples import LOSSES, Samples, patient_scales
+from tumorboard.ensemble.samples import Samples
 
 _MOST_FOR_ALL = 10
 _SAMPLED = 2000
 
 
 def contributions(samples: Samples) -> np.ndarray:
-    """A coalition answers with its plain mean, and the empty one guesses."""
+    """Against the average member, so that they sum to zero. A coalition gives its plain mean.
+
+    Whatever no member at all would lose adds the same to each value, and would dwarf the rest.
+    """
     count = samples.members
 
     @cache
     def loss(coalition: frozenset[int]) -> float:
         if not coalition:
-            return _loss_of_guessing(samples)
+            return 0.0
         return float(samples.mean_losses(np.eye(count)[[*coalition]].mean(0, keepdims=True))[0])
 
     gains = np.zeros(count)
@@ -29,18 +32,7 @@ def contributions(samples: Samples) -> np.ndarray:
             gains[member] += np.mean(
                 [loss(joined) - loss(joined | {member}) for joined in _coalitions(others, size)]
             )
-    return gains / count
-
-
-def _loss_of_guessing(samples: Samples) -> float:
-    """Of giving every scan the classes' shares, or an empty mask."""
-    if len(samples.truth) > len(samples.patients):
-        # Not from the rows, which were drawn where members err and so miss a lesion's inside.
-        amounts = np.bincount(samples.patients, samples.amounts.sum(1))
-        return float((amounts / patient_scales(amounts)).mean())
-    shares = np.average(samples.truth, 0, samples.row_weights)
-    losses = LOSSES[samples.loss](np.broadcast_to(shares, samples.truth.shape), samples.truth)
-    return float(losses @ samples.row_weights / samples.patient_count)
+    return (gains - gains.mean()) / count
 
 
 def _coalitions(members: list[int], size: int) -> list[frozenset[int]]:

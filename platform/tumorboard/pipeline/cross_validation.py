@@ -11,12 +11,14 @@ from functools import partial
 
 import numpy as np
 
+from tumorboard.batch.evaluation import table_of
 from tumorboard.batch.output import TABLE_FILE, Output
 from tumorboard.batch.results import Row, ScanResult, result_of
 from tumorboard.batch.tables import as_csv
 from tumorboard.datasets.audited import AuditedCase
 from tumorboard.datasets.folds import outer_splits
 from tumorboard.datasets.signatures import seen_groups
+from tumorboard.inference.outcomes import Scored
 from tumorboard.inference.router import PredictOptions
 from tumorboard.inference.scoring import Scorecard
 from tumorboard.keys import key_of
@@ -28,7 +30,8 @@ from tumorboard.pipeline.stages.export import export_bundle
 from tumorboard.pipeline.stages.members import TrainedMembers, train_members
 from tumorboard.pipeline.stages.plan import plan_run
 from tumorboard.pipeline.stages.publish import Trained, publish
-from tumorboard.pipeline.stages.test import TestScores, score_test_part
+from tumorboard.pipeline.stages.test import score_test_part
+from tumorboard.reports.case_table import CASES_FILE, case_rows
 from tumorboard.reports.training_text import print_cross_validation
 from tumorboard.storage import Folder
 from tumorboard.tasks.intervals import interval
@@ -44,10 +47,12 @@ def train_with_cross_validation(run: Run, data: AuditedData, count: int) -> Trai
     storage = Folder(run.records / "cross_validation")
     output, cards = Output(storage, run.version), defaultdict[str, list[Scorecard]](list)
     cases: list[Row] = []
+    by_region: list[Row] = []
     by_fold: list[Row] = []
     for number, members in enumerate(folds, 1):
         scores = _tested(run, members, output)
         cases += _case_rows(number, members, scores, output)
+        by_region += (row | {"fold": number} for row in case_rows(scores))
         for card in scores.cards:
             cards[card.task.name].append(card)
             counts = {"fold": number, "task": card.task.name, "cases": len(card.cases)}
@@ -64,25 +69,25 @@ def train_with_cross_validation(run: Run, data: AuditedData, count: int) -> Trai
     ]
     tables = {TABLE_FILE: cases, "folds.csv": by_fold, "summary.csv": summary}
     output.finish({name: as_csv(_columns(rows), rows) for name, rows in tables.items()})
+    (run.records / CASES_FILE).write_bytes(table_of(by_region))
 
-    trained = publish(run, export_bundle(run, fit_ensembles(run, final)), TestScores([]))
+    trained = publish(run, export_bundle(run, fit_ensembles(run, final)), Scored())
     print_cross_validation(run.screen, cards, overall, data.audit.by_patient, storage.path)
     return replace(trained, cross_validation=overall)
 
 
-def _tested(run: Run, members: TrainedMembers, output: Output) -> TestScores:
+def _tested(run: Run, members: TrainedMembers, output: Output) -> Scored:
     def write(audited: AuditedCase, result: ScanResult) -> None:
         output.add(key_of(audited.case.name), [result])
 
     draft = export_bundle(run, fit_ensembles(run, members))
-    scores = score_test_part(run, draft, partial(result_of, options=PredictOptions()), write)
+    keep = partial(result_of, options=PredictOptions())
+    scores = score_test_part(run, draft, keep, write, absences=False)
     shutil.rmtree(draft.bundle.folder)
     return scores
 
 
-def _case_rows(
-    fold: int, members: TrainedMembers, scores: TestScores, output: Output
-) -> Iterator[Row]:
+def _case_rows(fold: int, members: TrainedMembers, scores: Scored, output: Output) -> Iterator[Row]:
     own: dict[str, Row] = defaultdict(dict)
     for card in scores.cards:
         task = card.task

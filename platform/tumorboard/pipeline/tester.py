@@ -10,6 +10,7 @@ from tumorboard.bundles.bundle import Bundle
 from tumorboard.datasets.audit import Audit
 from tumorboard.datasets.case import Case
 from tumorboard.inference.members import Member
+from tumorboard.inference.outcomes import SelfAssessment, count_absences
 from tumorboard.inference.prediction import Prediction
 from tumorboard.inference.predictor import Predictor
 from tumorboard.inference.runtimes import TorchRuntime
@@ -33,9 +34,13 @@ class Tester:
     keep: Callable[[Prediction], Any] | None
     """What to bring back of each answer, besides its counts."""
 
-    def __call__(self, case: Case, locate: Locate) -> tuple[CaseCounts, Any]:
-        counts, answer = count_case(self.predictor, self.audit, case.located(locate))
-        return counts, self.keep(self.predictor.fusion(answer)) if self.keep else None
+    def __call__(self, case: Case, locate: Locate) -> tuple[CaseCounts, SelfAssessment, Any]:
+        counts, ran = count_case(self.predictor, self.audit, case.located(locate))
+        answer = self.predictor.fusion(ran)
+        return counts, SelfAssessment.of(answer), self.keep(answer) if self.keep else None
+
+    def absences(self, case: Case, locate: Locate) -> CaseCounts:
+        return count_absences(self.predictor, self.audit, case.located(locate))
 
     @cached_property
     def predictor(self) -> Predictor:

@@ -10,8 +10,12 @@ from typing import Any
 import matplotlib
 import numpy as np
 from matplotlib.figure import Figure
+from matplotlib.rcsetup import cycler
+from matplotlib.ticker import MaxNLocator
 
 from tumorboard.bundles.manifest import Panel
+from tumorboard.reports.case_pictures import COLOURS
+from tumorboard.reports.facts import LEAST_GAIN_DRAWN, search_gain
 from tumorboard.tasks.exhibits import Plot
 
 _MOST_IN_A_LEGEND = 10
@@ -21,7 +25,9 @@ _STYLE: Any = {
     "text.parse_math": False,  # a class may have a dollar sign in its name
     "axes.spines.top": False,
     "axes.spines.right": False,
-    "font.size": 9,
+    "font.size": 10,
+    "axes.formatter.useoffset": False,
+    "axes.prop_cycle": cycler(color=COLOURS),  # a region has one colour throughout
 }
 
 
@@ -32,16 +38,20 @@ class Chart:
     url: str = ""
 
 
+def data_url(content: bytes, kind: str) -> str:
+    return f"data:image/{kind};base64,{base64.b64encode(content).decode()}"
+
+
 @contextmanager
 def _drawing(chart: Chart, across: str, up: str) -> Iterator[Any]:
     with matplotlib.rc_context(_STYLE):
-        figure = Figure((4.6, 3.3), layout="constrained")
+        figure = Figure((4.6, 3.6), layout="constrained")
         axes = figure.add_subplot(xlabel=across, ylabel=up)
         yield axes
         if 0 < len(axes.get_legend_handles_labels()[1]) <= _MOST_IN_A_LEGEND:
-            axes.legend(frameon=False, loc="upper right" if "loss" in up else "lower right")
+            figure.legend(frameon=False, loc="outside upper center", ncols=2)
         figure.savefig(file := io.BytesIO(), format="svg", metadata={"Date": None})
-    chart.url = f"data:image/svg+xml;base64,{base64.b64encode(file.getvalue()).decode()}"
+    chart.url = data_url(file.getvalue(), "svg+xml")
 
 
 def training_charts(panel: Panel) -> Iterator[Chart]:
@@ -54,11 +64,13 @@ def training_charts(panel: Panel) -> Iterator[Chart]:
                 (line,) = axes.plot(shares, training, label=name)
                 axes.plot(shares[checked], validation[checked], "--", color=line.get_color())
         yield chart
-    if panel.search_progress:
-        chart = Chart("The genetic search", "The best weights on each island.")
+    if panel.search_progress and (gain := search_gain(panel)) >= LEAST_GAIN_DRAWN:
+        caption = f"The least loss on each island. The search lowered it by {gain:.1%}."
+        chart = Chart("The genetic search", caption)
         with _drawing(chart, "generation", "validation loss") as axes:
             for island in panel.search_progress:
                 axes.plot(range(1, len(island) + 1), island)
+            axes.set_ylim(0, 1.1 * max(map(max, panel.search_progress)))
         yield chart
 
 
@@ -66,10 +78,17 @@ def drawn(plot: Plot) -> Chart:
     with _drawing(chart := Chart(plot.title, plot.caption), plot.across, plot.up) as axes:
         if plot.diagonal:
             axes.plot([0, 1], [0, 1], ":", color="grey")
+        if plot.categories:
+            heights = np.array([one.y for one in plot.series])
+            ends = np.fmin.reduce(heights), np.fmax.reduce(heights)
+            axes.vlines(plot.series[0].x, *ends, "lightgrey", zorder=1)
+            axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
         for one in plot.series:
             # The space: matplotlib leaves out of the legend a name that starts with "_".
             label = one.name and f" {one.name}"
             axes.plot(one.x, one.y, "o" * plot.points + "-" * plot.lines, label=label, ms=4)
             for text, *point in zip(one.point_labels, one.x, one.y, strict=False):
                 axes.annotate(text, point, (4, -11), textcoords="offset points")
+        if plot.top is not None:
+            axes.set_ylim(-0.04 * plot.top, 1.04 * plot.top)
     return chart

@@ -43,7 +43,9 @@ def differences(bundle: Bundle, task: str, validation: Cases, test: Cases) -> It
     for scan in _some_scans(test, most):
         after.append((scan.array.mean(),))
         if familiarity:
-            unfamiliar.append(familiarity.ood_score(preprocess(scan).descriptors[task]) > 1)
+            unfamiliar.append(
+                familiarity.ood_score(preprocess(scan).descriptors[task].statistics) > 1
+            )
     yield from _medians("intensity", [before, after])
     if sum(unfamiliar) > _LEAST_UNFAMILIAR * len(unfamiliar):
         yield f"{sum(unfamiliar)} of {len(unfamiliar)} test scans checked are unfamiliar"

@@ -1,23 +1,28 @@
 """Sentences about a bundle that the terminal and the HTML report both show."""
 
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING
 
 from tumorboard.bundles.bundle import Bundle
 from tumorboard.bundles.manifest import Manifest, Panel
 from tumorboard.datasets.audited import Audit, AuditedCase
 from tumorboard.datasets.splits import Split
+from tumorboard.inference.evaluation import comparable_validation_score
+from tumorboard.inference.scoring import Scorecard
 from tumorboard.reports.differences import differences
 from tumorboard.tasks.intervals import Baseline, baseline_of
 
-if TYPE_CHECKING:
-    from tumorboard.inference.scoring import Scorecard
-
 _LARGE_GAP = 0.1
+LEAST_GAIN_DRAWN = 0.005
 
 
 def _folds(panel: Panel) -> int:
     return max(len(member.training) for member in panel.members)
+
+
+def search_gain(panel: Panel) -> float:
+    """The share of its first generation's least loss that the search took off."""
+    first, last = (min(island[at] for island in panel.search_progress) for at in (0, -1))
+    return (first - last) / abs(first) if first else 0.0
 
 
 def panel_facts(panel: Panel) -> Iterator[str]:
@@ -28,6 +33,11 @@ def panel_facts(panel: Panel) -> Iterator[str]:
             f"{where}, the served weights score {panel.validation_score:.4f}. The weights were "
             "fitted there, so this may flatter them."
         )
+    if panel.search_progress and search_gain(panel) < LEAST_GAIN_DRAWN:
+        yield (
+            f"The genetic search lowered its first validation loss by under "
+            f"{LEAST_GAIN_DRAWN:.1%}, so its progress is not drawn."
+        )
     if not panel.calibration:
         yield "The validation part was too small to calibrate the probabilities."
     if cascade := panel.cascade:
@@ -37,6 +47,13 @@ def panel_facts(panel: Panel) -> Iterator[str]:
         else:
             yield f"{first} answered {cascade.share_answered:.0%} of validation cases alone."
     yield from panel.task.notes()
+
+
+def contributions_shown(panel: Panel) -> list[float]:
+    """Against the average member. Empty where there is none to compare with."""
+    values = [one.contribution for one in panel.members if one.contribution is not None]
+    # Format 1 stores them against guessing, which adds the same amount to each.
+    return [value - sum(values) / len(values) for value in values] if len(values) > 1 else []
 
 
 def incidents(manifest: Manifest) -> Iterator[str]:
@@ -75,13 +92,14 @@ def score_warnings(
         )
 
 
-def card_warnings(panel: Panel, card: "Scorecard") -> Iterator[str]:
+def card_warnings(panel: Panel, card: Scorecard) -> Iterator[str]:
     baseline = baseline_of(card.task, card.counts(), card.patients)
-    return score_warnings(card.scores()[card.task.headline], baseline, panel.validation_score)
+    validation_score = comparable_validation_score(panel, card)
+    return score_warnings(card.scores()[card.task.headline], baseline, validation_score)
 
 
 def result_warnings(
-    bundle: Bundle, audit: Audit, split: Split, cards: Sequence["Scorecard"]
+    bundle: Bundle, audit: Audit, split: Split, cards: Sequence[Scorecard]
 ) -> dict[str, tuple[str, ...]]:
     """`Manifest.warnings`, from the test part's cards. To explain a gap, it reads a few scans."""
     panels = {str(panel.task.name): panel for panel in bundle.manifest.panels}

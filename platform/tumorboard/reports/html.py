@@ -6,49 +6,61 @@ from functools import cached_property
 from typing import Any
 
 import jinja2
-import numpy as np
 
 from tumorboard.bundles.manifest import Manifest, Panel
 from tumorboard.datasets.audit import Audit
 from tumorboard.inference.evaluation import Comparison
+from tumorboard.inference.outcomes import Scored
 from tumorboard.inference.predictor import Predictor
-from tumorboard.inference.scoring import ORACLE, Scorecard
+from tumorboard.inference.review import review_scores
+from tumorboard.inference.scoring import Scorecard
 from tumorboard.reports.audit_text import audit_summary
-from tumorboard.reports.charts import drawn, training_charts
-from tumorboard.reports.facts import card_warnings, incidents, panel_facts
-from tumorboard.reports.pictures import case_picture
+from tumorboard.reports.charts import data_url, drawn, training_charts
+from tumorboard.reports.facts import (
+    card_warnings,
+    contributions_shown,
+    incidents,
+    panel_facts,
+)
+from tumorboard.reports.review import expected_dice_plot, review_sentences
+from tumorboard.reports.score_tables import (
+    absence_table,
+    gains_over_plain_mean,
+    group_table,
+    method_table,
+    summary_rows,
+)
 from tumorboard.reports.scores_text import (
     comparison_sentence,
-    interval_phrase,
     number,
     score_name,
     unit_of,
     unseen_phrase,
 )
-from tumorboard.scans import read_scan
+from tumorboard.reports.worst_cases import worst_cases
 from tumorboard.tasks.exhibits import ExhibitTable, Plot
-from tumorboard.tasks.intervals import interval
+from tumorboard.tasks.reporting import reporter_of
 
-_WORST_PICTURES, _WORST_VOLUMES = 8, 3
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader("tumorboard.reports"),
     autoescape=True,
     undefined=jinja2.StrictUndefined,
     trim_blocks=True,
 )
-_TEMPLATES.filters["number"] = number
+_TEMPLATES.filters |= {"number": number, "data_url": data_url}
 
 
 @dataclass(frozen=True)
 class Report:
     manifest: Manifest
     audit: Audit
-    cards: Sequence[Scorecard]
-    """For the tasks that have unseen cases."""
+    scored: Scored
+    """On unseen cases."""
     scored_on: str
     comparisons: Mapping[str, Comparison] = field(default_factory=dict)
     warnings: Mapping[str, Sequence[str]] | None = None
     """By task. The default is what the cards alone show."""
+    group_by: Sequence[str] = ()
 
     def shareable(self) -> str:
         """With counts and numbered patients only."""
@@ -56,8 +68,15 @@ class Report:
 
     def private(self, predictor: Predictor) -> str:
         """With the names of files and patients, and pictures of the worst cases."""
-        worst = {card.task.name: self._worst(card, predictor) for card in self.cards}
+        worst = {
+            card.task.name: list(worst_cases(card, predictor, self.audit))
+            for card in self.scored.cards
+        }
         return self._render(private=True, worst=worst)
+
+    @property
+    def _unit(self) -> str:
+        return unit_of(self.audit.by_patient)
 
     def _render(self, private: bool, worst: Mapping[str, object]) -> str:
         return _TEMPLATES.get_template("report.html").render(
@@ -65,84 +84,56 @@ class Report:
             scored_on=self.scored_on,
             private=private,
             audit=self.audit,
-            unit=unit_of(self.audit.by_patient),
-            summary=list(audit_summary(self.audit, brief=False)),
+            unit=self._unit,
+            audit_summary=list(audit_summary(self.audit, brief=False)),
             incidents=list(incidents(self.manifest)),
+            review=list(review_sentences(review_scores(self.scored))) if self.scored.cards else [],
             sections=self._sections,
             worst=worst,
         )
 
     @cached_property
     def _sections(self) -> list[dict[str, Any]]:
-        cards = {card.task.name: card for card in self.cards}
-        return [self._section(panel, cards.get(panel.task.name)) for panel in self.manifest.panels]
-
-    def _section(self, panel: Panel, card: Scorecard | None) -> dict[str, Any]:
-        task, by_patient = panel.task, self.audit.by_patient
-        comparison = self.comparisons.get(task.name)
-        section: dict[str, Any] = {
-            "panel": panel,
-            "headline": score_name(task.headline, by_patient),
-            "facts": list(panel_facts(panel)),
-            "training_charts": list(training_charts(panel)),
-            "comparison": comparison
-            and (comparison.against, comparison_sentence(comparison, by_patient)),
-            "card": card,
-        }
-        if card:
-            scores, given = card.scores(), self.warnings
-            exhibits = list(task.exhibits(card.counts(), card.patients, unit_of(by_patient)))
-            section |= {
-                "score": scores[task.headline],
-                "interval": interval_phrase(interval(card.shares()), by_patient),
-                "cases": unseen_phrase(len(card.cases), len(set(card.patients)), by_patient),
-                "warnings": list(card_warnings(panel, card))
-                if given is None
-                else given.get(task.name, ()),
-                "methods": self._methods(card),
-                "scores": {score_name(key, by_patient): one for key, one in scores.items()},
-                "tables": [one for one in exhibits if isinstance(one, ExhibitTable)],
-                "charts": [drawn(one) for one in exhibits if isinstance(one, Plot)],
-                "names": {one.group: one.case.patient or one.case.name for one in card.cases},
-            }
-        return section
-
-    def _methods(self, card: Scorecard) -> list[dict[str, Any]]:
-        results = {one.method: one for one in self.manifest.results[card.task.name]}
-        served = card.shares()
+        cards = {card.task.name: card for card in self.scored.cards}
         return [
             {
-                "name": name,
-                "result": results.get(name),
-                "served": name == card.methods[-1],
-                "oracle": name == ORACLE,
-                "score": interval(card.shares(name)),
-                "lead": interval(card.shares(name), served),
+                "panel": panel,
+                "title": reporter_of(panel.task).title,
+                "facts": list(panel_facts(panel)),
+                "contributions": contributions_shown(panel),
+                "training_charts": list(training_charts(panel)),
+                "results": (card := cards.get(panel.task.name)) and self._results(panel, card),
             }
-            for name in sorted(card.methods, key=lambda name: name == ORACLE)
+            for panel in self.manifest.panels
         ]
 
-    def _worst(self, card: Scorecard, predictor: Predictor) -> list[dict[str, str]]:
-        """Each of another patient, as one bad patient would otherwise fill the page."""
-        task, counts = card.task, card.counts()
-        by_patient: dict[int, int] = {}
-        for case in np.argsort([-task.error(count) for count in counts], kind="stable"):
-            by_patient.setdefault(card.cases[case].group, int(case))
-        shown: list[dict[str, str]] = []
-        for case in [*by_patient.values()][
-            : _WORST_PICTURES if self.audit.dimensions == 2 else _WORST_VOLUMES
-        ]:
-            source = card.cases[case].case
-            if not (mistake := task.mistake(counts[case], source)):
-                continue
-            scan, caption, truth = read_scan(source.source), mistake.caption, None
-            # Grad-CAM takes a pass of the network's end for each place, so only a few get one.
-            explain = task.heat_map == "grad_cam" and len(shown) < _WORST_VOLUMES
-            answer = predictor.predict(scan, explain=explain)
-            if answer.grad_cam is not None:
-                caption += ", with Grad-CAM for that answer"
-            if mistake.outline_truth:
-                truth = task.truth(source, scan, self.audit)[: len(task.outputs)]
-            picture = case_picture(scan, answer, truth)
-            shown.append({"name": source.name, "caption": caption, "url": picture})
-        return shown
+    def _results(self, panel: Panel, card: Scorecard) -> dict[str, Any]:
+        task, unit, by_patient = card.task, self._unit, self.audit.by_patient
+        reporter, counts = reporter_of(task), card.counts()
+        comparisons = list(gains_over_plain_mean(card, unit))
+        if one := self.comparisons.get(task.name):
+            comparisons.append(f"Against {one.against}, {comparison_sentence(one, by_patient)}.")
+        exhibits = [
+            *(group_table(card, column, unit) for column in self.group_by),
+            *(
+                absence_table(one, unit)
+                for one in self.scored.absences
+                if one.task.name == task.name
+            ),
+            *reporter.exhibits(counts, card.patients, unit),
+            expected_dice_plot(self.scored) if task.dense else None,
+            method_table(panel, self.manifest.results[task.name], card, unit),
+        ]
+        return {
+            "cases": unseen_phrase(len(card.cases), len(set(card.patients)), by_patient),
+            "summary": summary_rows(card, unit),
+            "weaknesses": list(reporter.weaknesses(counts, card.patients, unit)),
+            "warnings": list(card_warnings(panel, card))
+            if self.warnings is None
+            else self.warnings.get(task.name, ()),
+            "comparisons": comparisons,
+            "tables": [each for each in exhibits if isinstance(each, ExhibitTable)],
+            "charts": [drawn(one) for one in exhibits if isinstance(one, Plot)],
+            "scores": {score_name(key, by_patient): one for key, one in card.scores().items()},
+            "names": {one.group: one.case.patient or one.case.name for one in card.cases},
+        }

@@ -18,7 +18,6 @@ _LONGEST_SIDE = 384
 _MOST_SLICES = 96
 # Blue, green, red; told apart under the common kinds of colour blindness.
 _COLOURS = np.array([(0, 159, 230), (233, 180, 86), (115, 158, 0), (167, 121, 204), (66, 228, 240)])
-_TRUTH_COLOUR = (120, 255, 120)
 
 
 def grey_of(scan: Scan) -> np.ndarray:
@@ -56,11 +55,6 @@ def _heat_layer(heat: np.ndarray, size: tuple[int, int]) -> np.ndarray:
     return np.dstack([cv2.applyColorMap(levels, cv2.COLORMAP_PLASMA), (0.7 * levels).astype("u1")])
 
 
-def _over(picture: np.ndarray, layer: np.ndarray) -> np.ndarray:
-    cover = layer[..., 3:] / 255
-    return (picture * (1 - cover) + layer[..., :3] * cover).astype(np.uint8)
-
-
 def _labels(prediction: Prediction) -> list[int]:
     return sorted(value for value in prediction.mask_labels or {} if value)
 
@@ -96,20 +90,3 @@ def heat_files(prediction: Prediction) -> Mapping[str, tuple[str, bytes]]:
         name: next(iter(encode_mask((255 * heat).round().astype(np.uint8), plain, {}).items()))
         for name, heat in heat_maps(prediction).items()
     }
-
-
-def case_picture(scan: Scan, prediction: Prediction, truth: np.ndarray | None) -> str:
-    """With a true mask, the slice where the answer is most wrong; without, the Grad-CAM."""
-    grid, size = scan.grid, _shown_size(scan.grid)
-    grey = as_slices(grey_of(scan), grid)
-    if truth is not None and prediction.mask is not None:
-        masks, real = as_slices(prediction.mask, grid), as_slices(np.max(truth, 0), grid)
-        number = int(((masks > 0) ^ real).sum((1, 2)).argmax())
-        layer = _mask_layer(masks[number], size, _labels(prediction))
-        outline = _mask_layer(real[number].astype(np.uint8), size, [1])[..., 3] == 255
-        layer[outline] = (*_TRUTH_COLOUR, 255)
-    else:
-        heat = np.zeros(grid.shape) if prediction.grad_cam is None else prediction.grad_cam
-        number = int(as_slices(heat, grid).sum((1, 2)).argmax()) if heat.any() else len(grey) // 2
-        layer = _heat_layer(as_slices(heat, grid)[number], size)
-    return data_url(_over(cv2.resize(grey[number], size)[..., None], layer), "jpeg")

@@ -1,6 +1,7 @@
 """Scores as text."""
 
 from collections.abc import Mapping
+from itertools import groupby
 from typing import TYPE_CHECKING
 
 from rich.table import Table
@@ -87,18 +88,41 @@ def print_evaluation(screen: Screen, evaluation: "Evaluation") -> None:
                     evaluation.validation_scores[task],
                 ):
                     screen.say(f"  {line}", "bold")
+    _print_breakdowns(screen, evaluation)
     for task, one in (evaluation.comparisons or {}).items():
         new = _count(one.patients, unit_of(by_patient))
         screen.say(f"Against {one.against}, {task}, on {new} new to both", "bold")
         screen.say(f"  {comparison_sentence(one, by_patient)}")
     if evaluation.report:
         screen.say(f"The report is {evaluation.report}")
+    if evaluation.table:
+        screen.say(f"Each case's scores are in {evaluation.table}")
     if not evaluation.cases:
         screen.say("Every case was seen in training, so these scores say nothing about new scans.")
     if evaluation.problems:
         screen.say(f"{len(evaluation.problems)} problems, all listed by --json:", "bold")
         for problem in evaluation.problems[:_PROBLEMS_SHOWN]:
             screen.say(f"  {problem}")
+
+
+def _print_breakdowns(screen: Screen, evaluation: "Evaluation") -> None:
+    from tumorboard.reports.review import review_sentences
+
+    by_patient, headlines = evaluation.by_patient, evaluation.headlines
+    for (column, task), groups in groupby(evaluation.groups, lambda one: (one.column, one.task)):
+        screen.say(f"By {column}, {task}: {score_name(headlines[task], by_patient)}", "bold")
+        for one in groups:
+            screen.say(
+                f"  {one.value or '(no value)'}: {number(one.scores[headlines[task]])} on "
+                f"{_count(one.cases, 'case')} ({interval_phrase(one.interval, by_patient)})"
+            )
+    for task, absences in evaluation.without_sequence.items():
+        screen.say(f"Without one sequence, {task}, on some of the cases", "bold")
+        for absent, scores in absences.items():
+            shown = scores.get(f"{headlines[task]}_by_region", scores[headlines[task]])
+            screen.say(f"  {'with all' if absent == 'all' else f'no {absent}'}: {number(shown)}")
+    for line in review_sentences(evaluation.review) if evaluation.cases else ():
+        screen.say(line)
 
 
 def print_versions(screen: Screen, store: "Store") -> None:

@@ -11,6 +11,7 @@ from tumorboard.datasets.audit import Audit
 from tumorboard.datasets.splits import Split
 from tumorboard.inference.scoring import Scorecard
 from tumorboard.reports.facts import incidents, panel_facts
+from tumorboard.reports.score_tables import distinct_methods, repeats_sentence
 from tumorboard.reports.scores_text import (
     interval_phrase,
     number,
@@ -90,8 +91,12 @@ def print_results(
         table = plain_table("method", "weights", "steps", "device", "validation loss", *headers)
         training = {member.name: member.training for member in panel.members}
         results = manifest.results[panel.task.name]
-        for result in results:
+        headline = {one.method: one.test and one.test[scores[0]] for one in results}
+        methods = distinct_methods(panel, results, headline)
+        for result in (one for one in results if one.method in methods):
             served, alone = result is results[-1], training.get(result.method)
+            if len(training) == 1 and served:  # its row stands for the only member's
+                (alone,) = training.values()
             shown = [weight for weight in result.weights or () if weight or len(training) <= 5]
             weights = " ".join(f"{weight:.2f}" for weight in shown)
             table.add_row(
@@ -104,7 +109,7 @@ def print_results(
                 style="bold" if served else None,
             )
         screen.console.print(table)
-        for line in panel_facts(panel):
+        for line in filter(None, [repeats_sentence(methods), *panel_facts(panel)]):
             screen.say(line)
         for line in manifest.warnings.get(panel.task.name, ()):
             screen.say(line, "bold")
@@ -151,7 +156,9 @@ def print_cross_validation(
 def print_next_steps(screen: Screen, bundle: str, run: Path, store: str, seconds: float) -> None:
     screen.say(f"\nPublished {bundle} after {_duration(seconds)}.")
     screen.say(f"The report is {run / REPORT_FILE}")
-    screen.say("Beside it are the split, the audit and the job as it ran.")
+    screen.say(
+        "Beside it are each tested case's scores, the split, the audit and the job as it ran."
+    )
     screen.say(f"Next: tumorboard predict {shlex.quote(store)} SCANS --out predictions")
     screen.say(f"  or: tumorboard serve {shlex.quote(store)}")
 

@@ -1,7 +1,7 @@
 """One class for each scan."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from itertools import compress
 from typing import TYPE_CHECKING, Any, Literal, Self
 
@@ -11,8 +11,6 @@ from pydantic import Field
 from tumorboard.datasets.names import class_key, is_healthy
 from tumorboard.preprocess.preprocessing import Placement
 from tumorboard.scans.scan import Grid, Scan
-from tumorboard.tasks.classification_exhibits import calibration_plot, confusion_table, roc_plot
-from tumorboard.tasks.exhibits import Exhibit, Mistake
 from tumorboard.tasks.task import Findings, Scores, Task
 
 if TYPE_CHECKING:
@@ -58,7 +56,7 @@ class Classification(Task):
     def for_labels_of(self, cases: Sequence["Case"]) -> Self:
         """Scored by patient, if that is whom these cases' labels belong to."""
         of_patients = all(case.patient_label for case in cases if case.label is not None)
-        return self.model_copy(update={"by_patient": self.by_patient or of_patients})
+        return self.model_copy(update={"by_patient": of_patients})
 
     @property
     def headline(self) -> str:  # type: ignore[override]
@@ -188,21 +186,6 @@ class Classification(Task):
         constant = counts.copy()
         constant[:, 0] = np.eye(len(self.classes))[commonest]
         return f"always giving the commonest class, '{self.classes[commonest]}'", constant
-
-    def exhibits(self, counts: np.ndarray, patients: np.ndarray, unit: str) -> Iterable[Exhibit]:
-        probabilities, truth = counts.swapaxes(0, 1)
-        right = truth[np.arange(len(truth)), probabilities.argmax(1)]
-        return [
-            confusion_table(self.classes, probabilities, truth),
-            roc_plot(self.classes, probabilities, truth),
-            calibration_plot(*reliability(probabilities.max(1), right)),
-        ]
-
-    def mistake(self, count: np.ndarray, case: "Case") -> Mistake | None:
-        probabilities, truth = count
-        if truth[said := probabilities.argmax()]:
-            return None
-        return Mistake(f"{case.label}, called {self.classes[said]} ({probabilities[said]:.2f})")
 
     def scores(self, counts: np.ndarray, patients: np.ndarray) -> Scores:
         probabilities, truth = counts[:, 0], counts[:, 1].astype(bool)

@@ -8,7 +8,7 @@ from tumorboard.tasks.exhibits import ExhibitRow, ExhibitTable, Plot, Series
 
 
 def confusion_table(
-    classes: Sequence[str], probabilities: np.ndarray, truth: np.ndarray
+    classes: Sequence[str], probabilities: np.ndarray, truth: np.ndarray, things: str = "scans"
 ) -> ExhibitTable:
     said = np.eye(len(classes))[probabilities.argmax(1)]
     confusion, rows = (truth.T @ said).astype(int), []
@@ -19,7 +19,7 @@ def confusion_table(
         scores = [float(counts[place] / whole) if whole else None for whole in wholes]
         shades = [0, 0, 0, 0, *(counts / max(real, 1))]
         rows.append(ExhibitRow(name, [real, *scores, *counts.tolist()], shades))
-    columns = ["True class", "Cases", "Recall", "Precision", "F1"]
+    columns = ["True class", things.capitalize(), "Recall", "Precision", "F1"]
     return ExhibitTable(
         "Classes and confusion matrix", columns + [f"called {c}" for c in classes], rows
     )
@@ -33,14 +33,21 @@ def roc_plot(classes: Sequence[str], probabilities: np.ndarray, truth: np.ndarra
         if 0 < real.sum() < len(real):
             false, true, _ = roc_curve(real, chances)
             series.append(Series(false, true, f"{name}: {auc(false, true):.3f}"))
-    caption = "Each class against the rest, with the area under its curve."
+    caption = (
+        "Each class against the rest, with the area under its curve: 1 is best, 0.5 is chance."
+    )
     axes = "false positive rate", "true positive rate"
     return Plot("ROC", *axes, series, caption, lines=True, diagonal=True)
 
 
-def calibration_plot(cases: np.ndarray, claimed: np.ndarray, observed: np.ndarray) -> Plot:
+def calibration_plot(
+    cases: np.ndarray, claimed: np.ndarray, observed: np.ndarray, things: str
+) -> Plot:
     """Takes what `reliability` gives."""
     series = [Series(claimed, observed, point_labels=[f"{count:.0f}" for count in cases])]
-    caption = "Ten bins of confidence, with the number of cases in each."
+    caption = (
+        f"Ten bins of confidence, with the number of {things} in each. Points below the line are "
+        "too confident."
+    )
     axes = "confidence", "accuracy"
     return Plot("Calibration", *axes, series, caption, lines=True, points=True, diagonal=True)

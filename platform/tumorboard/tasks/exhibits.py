@@ -10,9 +10,10 @@ import numpy as np
 class ExhibitRow(NamedTuple):
     heading: str | int
     """A number stands for that patient, whom only the private report may name."""
-    cells: Sequence[float | None]
+    cells: Sequence[float | str | None]
     shades: Sequence[float] = ()
     """How strongly to tint each cell, from 0 to 1."""
+    emphasised: bool = False
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,10 @@ class Plot:
     lines: bool = False
     points: bool = False
     diagonal: bool = False
+    categories: bool = False
+    """The series share their x values, each of which stands for one thing, such as a patient."""
+    top: float | None = None
+    """The y axis goes from zero to this, so that it does not magnify small differences."""
 
 
 Exhibit = ExhibitTable | Plot

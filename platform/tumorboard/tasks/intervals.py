@@ -49,6 +49,8 @@ def interval(shares: np.ndarray, baseline: np.ndarray | None = None) -> Interval
         value, scores = value - headline(baseline), scores - resampled(baseline)
     if shares[1].any(-1).sum() < 2:
         return Interval(float(value), None, None)
+    # A resample may draw none of the patients who have a rare class or region.
+    scores = scores[resampled(shares[[1, 1]]) > 0]
     return Interval(float(value), *np.quantile(scores, [0.025, 0.975]).tolist())
 
 

@@ -6,13 +6,15 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from tumorboard.batch.evaluation import table_of
 from tumorboard.bundles.manifest import REPORT_FILE, Manifest
 from tumorboard.bundles.writer import seal
+from tumorboard.inference.outcomes import Scored
 from tumorboard.inference.predictor import Predictor
 from tumorboard.pipeline.run import Run
 from tumorboard.pipeline.stages.export import Draft
-from tumorboard.pipeline.stages.test import TestScores
 from tumorboard.planning.saved_job import save_job
+from tumorboard.reports.case_table import CASES_FILE, case_rows
 from tumorboard.reports.facts import result_warnings
 from tumorboard.reports.html import Report
 from tumorboard.reports.training_text import print_next_steps, print_results
@@ -40,7 +42,7 @@ class Trained:
         return {task: methods[-1].test for task, methods in self.manifest.results.items()}
 
 
-def publish(run: Run, draft: Draft, scores: TestScores) -> Trained:
+def publish(run: Run, draft: Draft, scores: Scored) -> Trained:
     audit, split, records = draft.plan.audit, draft.plan.split, run.records
     with run.stage("publishing"):
         results = dict(draft.bundle.manifest.results)
@@ -53,10 +55,12 @@ def publish(run: Run, draft: Draft, scores: TestScores) -> Trained:
         manifest = draft.bundle.manifest.model_copy(
             update={"results": results, "warnings": warnings}
         )
-        report = Report(manifest, audit, scores.cards, "the test part", warnings=warnings)
+        report = Report(manifest, audit, scores, "the test part", warnings=warnings)
         (draft.bundle.folder / REPORT_FILE).write_text(report.shareable(), encoding="utf-8")
         private = report.private(Predictor(draft.bundle))
         (records / REPORT_FILE).write_text(private, "utf-8", "replace")
+        if scores.cards:
+            (records / CASES_FILE).write_bytes(table_of(list(case_rows(scores))))
         (records / "audit.json").write_text(json.dumps(audit.to_json(), indent=1))
         split.save(records / "split.csv")
         save_job(draft.job, records / "job.yaml")
