@@ -13,7 +13,7 @@ def deal_folds(cases: Sequence[AuditedCase], count: int, seed: int) -> list[set[
     groups = {audited.group for audited in cases}
     if len(groups) < 2 * count:
         raise TumorboardError(
-            f"{count} folds need {2 * count} patients, or groups of like scans,, and there are "
+            f"{count} folds need {2 * count} patients, or groups of like scans, and there are "
             f"{len(groups)}. Ask for fewer folds."
         )
     folds = []
