@@ -109,8 +109,8 @@ def main():
         for name in ("dice", "lesion-wise"):
             leads = (table[name] - [row[name] for row in rows[arguments.runs[-1]]]).mean(1)
             print(
-                f"  {name} {table[name].mean(0).round(3)}, mean {table[name].mean():.3f}; lead over "
-                f"the last {leads.mean():+.3f}, standard error {leads.std() / len(own) ** 0.5:.3f}"
+                f"  {name} {table[name].mean(0).round(3)}, mean {table[name].mean():.3f}; "
+                f"lead over the last {leads.mean():+.3f} ± {leads.std() / len(own) ** 0.5:.3f}"
             )
         for name in (name for name in table if name.startswith("without")):
             print(f"  whole tumour {name}: {(table[name] - table['dice'][:, 0]).mean():+.3f}")

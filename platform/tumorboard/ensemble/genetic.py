@@ -20,7 +20,7 @@ class SearchOptions(Record):
     loss: Annotated[str | None, ANY_CASE] = None
 
 
-class Problem(Protocol):
+class SearchProblem(Protocol):
     @property
     def genes(self) -> int: ...
 
@@ -33,7 +33,7 @@ class Problem(Protocol):
 
 
 def evolve(
-    problem: Problem, population: np.ndarray, generations: int, seed: int
+    problem: SearchProblem, population: np.ndarray, generations: int, seed: int
 ) -> tuple[np.ndarray, list[float]]:
     """The population some generations on, best first, and each generation's least loss."""
     import pygad
@@ -71,6 +71,6 @@ def migrate(islands: Sequence[np.ndarray]) -> list[np.ndarray]:
     ]
 
 
-def champion(problem: Problem, islands: Sequence[np.ndarray]) -> np.ndarray:
+def champion(problem: SearchProblem, islands: Sequence[np.ndarray]) -> np.ndarray:
     leaders = np.array([population[0] for population in islands])
     return leaders[problem.mean_losses(leaders).argmin()]

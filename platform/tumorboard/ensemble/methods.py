@@ -7,14 +7,14 @@ from functools import cached_property
 import numpy as np
 
 from tumorboard.ensemble.fusion import best_single, greedy_selection
-from tumorboard.ensemble.genetic import Problem
+from tumorboard.ensemble.genetic import SearchProblem
 from tumorboard.ensemble.joint_search import JointProblem
 from tumorboard.ensemble.knowledge_base import KnowledgeBase
 from tumorboard.ensemble.router import Routing, route
 from tumorboard.ensemble.rules import EnsembleSpec
 from tumorboard.ensemble.samples import Samples
 from tumorboard.ensemble.shrinkage import FEWEST_PATIENTS, Weights, fit_router, problems, shrink
-from tumorboard.tasks import Task
+from tumorboard.tasks.task import Task
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ class WeightSearch:
     joint: JointProblem | None = None
     """What `routed` searches in place of the weights alone, if the task has a decoding."""
 
-    def search_problems(self) -> list[Problem]:
+    def search_problems(self) -> list[SearchProblem]:
         """What the genetic search must solve before `methods` can be called."""
         if not self.samples or self.samples.patient_count < FEWEST_PATIENTS:
             return []
@@ -116,7 +116,7 @@ class WeightSearch:
         searches = spec.rule == "routed" and len(self._places(spec)) > 1
         return self.joint.of_members(self._places(spec)) if self.joint and searches else None
 
-    def _problems(self, spec: EnsembleSpec, samples: Samples) -> Sequence[Problem]:
+    def _problems(self, spec: EnsembleSpec, samples: Samples) -> Sequence[SearchProblem]:
         joint = self._joint(spec)
         return joint.problems() if joint else problems(samples.of_members(self._places(spec)))
 

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from tumorboard.datasets.cache import Cache
-from tumorboard.tasks import Task
+from tumorboard.tasks.task import Task
 from tumorboard.workers import Executor, Locate, Result
 
 BYTE_SCALE = 255

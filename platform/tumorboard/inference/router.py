@@ -25,6 +25,7 @@ class PredictOptions:
     all_members: bool = False
     explain: bool = False
     rtstruct: bool = False
+    slices: str | None = None
 
 
 @dataclass(frozen=True)

@@ -11,16 +11,13 @@ from tumorboard.datasets.audited import AuditedCase
 from tumorboard.datasets.case import Case
 from tumorboard.ensemble.fusion import fuse
 from tumorboard.ensemble.router import route
-from tumorboard.errors import ScanError
 from tumorboard.inference.fusion import FusionInput
-from tumorboard.inference.prediction import Failure
+from tumorboard.inference.members import network_of
 from tumorboard.inference.predictor import Predictor
 from tumorboard.inference.router import PredictOptions
 from tumorboard.scans import read_scan
 from tumorboard.tasks import Scores, Task
-from tumorboard.workers import ordered_map
 
-ORACLE = "oracle"
 CaseCounts = dict[str, dict[str, np.ndarray]]
 """By task, then by method."""
 
@@ -56,31 +53,6 @@ class Scorecard:
         return Scorecard(self.task, [self.cases[n] for n in kept], [self.rows[n] for n in kept])
 
 
-def score_cases(
-    predictor: Predictor,
-    audit: Audit,
-    cases: Sequence[AuditedCase],
-    progress: Callable[[int, int], None],
-) -> tuple[list[Scorecard], list[Failure]]:
-    """A card for each of the bundle's tasks, and the cases that could not be scored."""
-
-    def attempt(audited: AuditedCase) -> CaseCounts | Failure:
-        try:
-            return count_case(predictor, audit, audited.case)[0]
-        except ScanError as error:
-            return Failure(audited.case.name, str(error))
-
-    rows, failures = [], []
-    results = ordered_map(attempt, cases, predictor.scans_at_once)
-    for done, (audited, result) in enumerate(zip(cases, results, strict=True), 1):
-        if isinstance(result, Failure):
-            failures.append(result)
-        else:
-            rows.append((audited, result))
-        progress(done, len(cases))
-    return scorecards(predictor.panels, rows), failures
-
-
 def scorecards(
     panels: Sequence[Panel], rows: Sequence[tuple[AuditedCase, CaseCounts]]
 ) -> list[Scorecard]:
@@ -98,12 +70,15 @@ def count_case(predictor: Predictor, audit: Audit, case: Case) -> tuple[CaseCoun
     """Each network runs once. The served method takes the very path that a request would."""
     scan = read_scan(case.source)
     prepared = predictor.preprocess(scan)
-    member_outputs = {
-        member.name: predictor.members[member.name]([prepared.images[panel.task.name]])[0]
+    networks = network_of(predictor.bundle.manifest)
+    wave = {
+        networks[member.name]: [prepared.images[panel.task.name]]
         for panel in predictor.panels
         for member in panel.members
         if not member.inputs
     }
+    ran = predictor.members.run(wave).values()
+    member_outputs = {name: output for (outputs,) in ran for name, output in outputs.items()}
     (fusion_input,) = predictor.run_members([(prepared, PredictOptions())], member_outputs)
 
     def of_panel(panel: Panel) -> dict[str, np.ndarray]:
@@ -123,7 +98,6 @@ def count_case(predictor: Predictor, audit: Audit, case: Case) -> tuple[CaseCoun
                 grid = scan.grid if rival.task else None
                 known[key] = own.task.count(answer, truth, grid, distances=False)
             row[rival.method] = known[key]
-        row[ORACLE] = min((row[name] for name in names), key=task.error)
         answer = predictor.fusion.probabilities(panel, fusion_input)
         row[served.method] = task.count(answer, truth, scan.grid)
         missing = fusion_input.decisions[task.name].missing_sequences

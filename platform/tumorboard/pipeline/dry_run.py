@@ -86,7 +86,9 @@ def _costs(
         copies = folds * (1 + member.spec.mirror)
         batch = examples[: windows_in_a_batch(config.window)]
         window = copies * seconds_for(runtime, batch) / len(batch)
-        choosing = seconds_to_choose(window, weights * folds, run.budget.for_a_backend)
+        choosing = seconds_to_choose(
+            window, weights * folds, run.budget.for_a_backend, config.window
+        )
         # The last candidate of a tuned member stands in for whichever will win.
         exporting[member.name] = (
             copies * (1 + weights / 3e7) + _WINDOWS_TO_EXPORT * window + choosing

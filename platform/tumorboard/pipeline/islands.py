@@ -12,8 +12,8 @@ from ray import tune
 from ray.tune.search import Searcher
 
 from tumorboard.ensemble.genetic import (
-    Problem,
     SearchOptions,
+    SearchProblem,
     champion,
     evolve,
     migrate,
@@ -35,7 +35,7 @@ _QUIET = {
 class Island(tune.Trainable):
     """Holds one population for each problem, so that Tune's cost per trial is paid once."""
 
-    def setup(self, config: dict[str, Any], problems: Sequence[Problem] = ()) -> None:
+    def setup(self, config: dict[str, Any], problems: Sequence[SearchProblem] = ()) -> None:
         self.problems = problems
 
     def step(self) -> dict[str, Any]:
@@ -54,7 +54,7 @@ class IslandSearcher(Searcher):
     """Hands out islands a round at a time, and exchanges their best between rounds."""
 
     def __init__(
-        self, problems: Sequence[Problem], options: SearchOptions, seed: int, deadline: float
+        self, problems: Sequence[SearchProblem], options: SearchOptions, seed: int, deadline: float
     ) -> None:
         super().__init__(metric="loss", mode="min")
         self._options, self._deadline = options, deadline
@@ -106,7 +106,7 @@ class Searched(NamedTuple):
 
 
 def search_weights(
-    problems: Sequence[Problem],
+    problems: Sequence[SearchProblem],
     options: SearchOptions,
     seed: int,
     deadline: float,

@@ -86,9 +86,10 @@ class Preprocessing(Record):
     def _check(self, scan: Scan) -> None:
         if len(scan.grid.shape) != self.dimensions:
             wanted = _KINDS[self.dimensions]
+            hint = " Or go through it slice by slice, with --slices." * (self.dimensions == 2)
             raise ScanError(
                 f"{scan.name}: it is a {_KINDS[len(scan.grid.shape)]}, and the model was trained "
-                f"on {wanted}s. Give it a {wanted}."
+                f"on {wanted}s. Give it a {wanted}.{hint}"
             )
         if self.ct_window and scan.modality == "MR":
             raise ScanError(

@@ -181,8 +181,9 @@ class Classification(Task):
             return [f"The class is '{findings.label}', but the mask is empty."]
         return []
 
-    def baseline(self, counts: np.ndarray) -> tuple[str, np.ndarray]:
-        commonest = counts[:, 1].sum(0).argmax()
+    def baseline(self, counts: np.ndarray, patients: np.ndarray) -> tuple[str, np.ndarray]:
+        scored = self.pooled_counts(counts, patients)[0] if self.by_patient else counts
+        commonest = scored[:, 1].sum(0).argmax()
         constant = counts.copy()
         constant[:, 0] = np.eye(len(self.classes))[commonest]
         return f"always giving the commonest class, '{self.classes[commonest]}'", constant

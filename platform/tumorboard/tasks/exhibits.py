@@ -48,10 +48,3 @@ class Plot:
 
 
 Exhibit = ExhibitTable | Plot
-
-
-class Mistake(NamedTuple):
-    """How to show one of the worst cases."""
-
-    caption: str
-    outline_truth: bool = False

@@ -55,7 +55,7 @@ def interval(shares: np.ndarray, baseline: np.ndarray | None = None) -> Interval
 
 
 def baseline_of(task: Task, counts: np.ndarray, patients: np.ndarray) -> Baseline | None:
-    if (found := task.baseline(counts)) is None:
+    if (found := task.baseline(counts, patients)) is None:
         return None
     name, plain = found[0], task.shares(found[1], patients)
     lead = interval(task.shares(counts, patients), plain)

@@ -1,6 +1,6 @@
 """A mask for each scan. Each region has its own probability, so regions may nest."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from itertools import compress
 from typing import TYPE_CHECKING, Any, Literal, Self
 
@@ -14,12 +14,10 @@ from tumorboard.scans import Lesions, measure_lesions
 from tumorboard.scans.each_lesion import list_lesions
 from tumorboard.scans.scan import Grid, Scan
 from tumorboard.tasks.cleaning import Cleaning
-from tumorboard.tasks.exhibits import Exhibit, Mistake
 from tumorboard.tasks.expected_dice import PRIOR, expected_dice, mask_signs
 from tumorboard.tasks.lesion_features import describe_lesion
 from tumorboard.tasks.lesion_wise import score_lesions
 from tumorboard.tasks.mask_decodings import MaskDecodings
-from tumorboard.tasks.segmentation_exhibits import mask_exhibits
 from tumorboard.tasks.shapes import hausdorff_95, without_small_parts
 from tumorboard.tasks.task import Findings, Scores, Task
 
@@ -45,7 +43,7 @@ class Segmentation(Task):
     tolerance = 0.003
     most_disagreement = 0.5
     needs = "masks"
-    sliding_window = mirror_averaging = True
+    sliding_window = mirror_averaging = described_by_answer = True
     member_suffix = ".mask"
     pretrained_rate = 2e-3
     quality_prior = PRIOR
@@ -358,13 +356,6 @@ class Segmentation(Task):
             "cases_with_false_lesion_by_region": self._by_region(false.sum(0).tolist()),
             "cases_with_missed_lesion_by_region": self._by_region(missed.sum(0).tolist()),
         }
-
-    def exhibits(self, counts: np.ndarray, patients: np.ndarray, unit: str) -> Iterable[Exhibit]:
-        return mask_exhibits(self.outputs, self.by_patient(counts, patients), patients, unit)
-
-    def mistake(self, count: np.ndarray, case: "Case") -> Mistake:
-        caption = f"{self.error(count):,.0f} voxels wrong. The true mask is outlined in green."
-        return Mistake(caption, outline_truth=True)
 
     @property
     def label_sets(self) -> list[set[int]]:

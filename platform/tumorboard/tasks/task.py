@@ -2,7 +2,7 @@
 task that gives one answer a scan."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
@@ -12,7 +12,6 @@ from tumorboard.preprocess.preprocessing import Placement
 from tumorboard.scans.each_lesion import Lesion
 from tumorboard.scans.scan import Grid, Scan
 from tumorboard.schema import Record
-from tumorboard.tasks.exhibits import Exhibit, Mistake
 
 if TYPE_CHECKING:
     import torch
@@ -149,7 +148,7 @@ class Task(Record):
 
     @abstractmethod
     def error(self, count: np.ndarray) -> float:
-        """How wrong one case is, for ranking cases and members."""
+        """How wrong one case is, for choosing which of a patient's scans to show."""
 
     @abstractmethod
     def calibrated(self, probabilities: np.ndarray, slope: float, offset: float) -> np.ndarray: ...
@@ -248,14 +247,6 @@ class Task(Record):
         """Reasons for review, where this task's answer does not fit what the others found."""
         return []
 
-    def baseline(self, counts: np.ndarray) -> tuple[str, np.ndarray] | None:
+    def baseline(self, counts: np.ndarray, patients: np.ndarray) -> tuple[str, np.ndarray] | None:
         """The best answer that ignores the scan: what it is, and its counts on these cases."""
-        return None
-
-    def exhibits(self, counts: np.ndarray, patients: np.ndarray, unit: str) -> Iterable[Exhibit]:
-        """The report's tables and plots. `unit` is "patient", or "group" where there are no ids."""
-        return []
-
-    def mistake(self, count: np.ndarray, case: "Case") -> Mistake | None:
-        """How the report shows this case among the worst. None leaves it out."""
         return None
