@@ -10,7 +10,16 @@ for _switch, _value in {
 }.items():
     os.environ.setdefault(_switch, _value)
 
-from tumorboard.api import audit, evaluate, export_model, load, plan, train  # noqa: E402
+from tumorboard.api import audit, compare, evaluate, export_model, load, plan, train  # noqa: E402
 from tumorboard.errors import TumorboardError  # noqa: E402
 
-__all__ = ["TumorboardError", "audit", "evaluate", "export_model", "load", "plan", "train"]
+__all__ = [
+    "TumorboardError",
+    "audit",
+    "compare",
+    "evaluate",
+    "export_model",
+    "load",
+    "plan",
+    "train",
+]

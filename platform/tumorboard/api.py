@@ -10,11 +10,13 @@ from typing import TYPE_CHECKING, Any
 from tumorboard.installation import missing_packages_explained
 
 if TYPE_CHECKING:
+    from tumorboard.comparison.compare import StudyComparison
     from tumorboard.datasets.audit import Audit
     from tumorboard.inference.evaluation import Evaluation
     from tumorboard.inference.predictor import Predictor
     from tumorboard.pipeline.run import Run
     from tumorboard.pipeline.stages.publish import Trained
+    from tumorboard.scans.acquisition import Overrides
 
 
 @missing_packages_explained()
@@ -82,6 +84,27 @@ def load(model: str | Path, *, exact: bool = False) -> "Predictor":
     from tumorboard.inference.predictor import Predictor
 
     return Predictor(open_bundle(model), exact)
+
+
+def compare(
+    model: "str | Path | Predictor",
+    before: Any,
+    after: Any,
+    *,
+    different_patients: bool = False,
+    series_before: "Overrides | None" = None,
+    series_after: "Overrides | None" = None,
+) -> "StudyComparison":
+    """Measure the change in each lesion between two studies, each given as `predict` takes it."""
+    from tumorboard.comparison.compare import compare_scans
+    from tumorboard.inference.inputs import Geometry, read_input
+
+    predictor = load(model) if isinstance(model, str | Path) else model
+    first, second = (
+        read_input(study, predictor.preprocess.sequences, series, Geometry(None, None))
+        for study, series in ((before, series_before), (after, series_after))
+    )
+    return compare_scans(predictor, first, second, different_patients)
 
 
 def export_model(model: str | Path, file: str | Path) -> str:

@@ -234,7 +234,7 @@ def test_gantry_tilt_is_resampled_and_the_mask_returns_to_the_slices(tmp_path):
     np.testing.assert_allclose(world_points(lesion, scan.grid.affine), expected, atol=1e-3)
     for suffix, content in encode_mask(lesion, scan.grid, {1: "lesion"}).items():
         (tmp_path / f"mask{suffix}").write_bytes(content)
-    for suffix in (".nii.gz",):
+    for suffix in (".nii.gz", ".seg.dcm"):
         np.testing.assert_array_equal(read_mask(tmp_path / f"mask{suffix}", scan), lesion)
 
 

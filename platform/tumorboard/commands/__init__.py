@@ -9,6 +9,7 @@ COMMANDS = (
     "train",
     "predict",
     "pacs",
+    "compare",
     "evaluate",
     "serve",
     "models",

@@ -151,6 +151,8 @@ def align(array: np.ndarray, grid: Grid, target: Grid, target_name: str) -> np.n
 
     to_own_index = np.linalg.solve(affine, target_affine)
     order = np.abs(to_own_index[:3, :3]).argmax(axis=0).tolist()
+    if shape.count(1) == 1:  # which way a lone slice's third axis leans makes no difference
+        order[target_shape.index(1)] = shape.index(1)
     if len(set(order)) < 3 or tuple(shape[axis] for axis in order) != target_shape:
         raise ScanError(f"its axes do not run along those of {target_name}. {fix}")
     flips = [bool(to_own_index[own, axis] < 0) for axis, own in enumerate(order)]

@@ -7,9 +7,7 @@ from tumorboard.scans.registration import Registrand, register
 from tumorboard.scans.registration_check import Fit, brain_points, fit_of
 from tumorboard.scans.scan import Grid
 
-# Below the first, a study is refused, and below the second it is reviewed.
-_AGREEMENT = (0.12, 0.2)
-_COVERAGE = (0.3, 0.9)
+_SURE_AGREEMENT, _DOUBTFUL_AGREEMENT, _DOUBTFUL_COVERAGE = 0.28, 0.17, 0.9
 _NODS_DEGREES = (25, -25)
 _STILL_MM, _STILL_VOXELS = 1.0, 1 / 3
 
@@ -28,29 +26,29 @@ class HeadFinder:
 
         A volume that shares the grid has no movement unless that plainly fits it better.
         """
-        moving = Registrand(array, grid)
-        movement, fit = self._search(moving)
+        movement, fit = self.search(array, grid)
         if shares_grid:
-            unmoved = fit_of(self._fixed, moving, np.eye(4), self._points)
-            if fit.agreement < max(unmoved.agreement, _AGREEMENT[0]) or self._is_still(movement):
-                return None, _doubt(unmoved, pair)
-        elif fit.coverage < _COVERAGE[0] or fit.agreement < _AGREEMENT[0]:
+            unmoved = fit_of(self._fixed, Registrand(array, grid), np.eye(4), self._points)
+            if fit.failed or fit.agreement < unmoved.agreement or self._is_still(movement):
+                return None, doubt_about(unmoved, pair)
+        elif fit.failed:
             raise ScanError(
                 f"aligning {pair} failed: too little of the brain matches. Check that both show "
                 "the whole head of one patient."
             )
-        return movement, _doubt(fit, pair)
+        return movement, doubt_about(fit, pair)
 
-    def _search(self, moving: Registrand) -> tuple[np.ndarray, Fit]:
+    def search(self, array: np.ndarray, grid: Grid) -> tuple[np.ndarray, Fit]:
         """From where the headers put it; then, as for another visit, from the centres of mass."""
-        best = np.eye(4), Fit(-1, 0)
+        moving = Registrand(array, grid)
+        best = self._centred(moving, 0), Fit(0, 0)
         for start in (np.eye(4), *(self._centred(moving, nod) for nod in (0, *_NODS_DEGREES))):
             if (movement := register(self._fixed, moving, start)) is None:
                 continue
             fit = fit_of(self._fixed, moving, movement, self._points)
-            if fit.coverage >= _COVERAGE[0] and fit.agreement > best[1].agreement:
+            if (not fit.failed, fit.agreement) > (not best[1].failed, best[1].agreement):
                 best = movement, fit
-            if best[1].agreement >= 1.5 * _AGREEMENT[1]:
+            if not fit.failed and fit.agreement >= _SURE_AGREEMENT:
                 break
         return best
 
@@ -69,9 +67,9 @@ class HeadFinder:
         return bool(np.linalg.norm(voxels / allowed, axis=1).mean() < 1)
 
 
-def _doubt(fit: Fit, pair: str) -> str | None:
-    if fit.agreement < _AGREEMENT[1]:
+def doubt_about(fit: Fit, pair: str) -> str | None:
+    if fit.agreement < _DOUBTFUL_AGREEMENT:
         return f"The alignment of {pair} is doubtful: few edges inside the brain match."
-    if fit.coverage < _COVERAGE[1]:
+    if fit.coverage < _DOUBTFUL_COVERAGE:
         return f"In the alignment of {pair}, only {fit.coverage:.0%} of the brain is on both."
     return None

@@ -10,6 +10,8 @@ from tumorboard.scans.registration import Registrand
 _POINTS = 6000
 _STEP_MM, _CHANCE_MM = 2.0, 10.0
 _INNER = 0.7
+# Two patients' heads, registered as well as they can be, stay under this agreement.
+_LEAST_AGREEMENT, _LEAST_COVERAGE = 0.13, 0.3
 
 
 @dataclass(frozen=True)
@@ -18,6 +20,10 @@ class Fit:
     """0 where edges run alike no more often than by chance, and 1 where they always do."""
     coverage: float
     """The share of the brain that the moving volume shows."""
+
+    @property
+    def failed(self) -> bool:
+        return self.agreement < _LEAST_AGREEMENT or self.coverage < _LEAST_COVERAGE
 
 
 def brain_points(volume: Registrand) -> np.ndarray:

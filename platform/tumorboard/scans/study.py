@@ -83,7 +83,7 @@ def describe_movement(movement: np.ndarray, grid: Grid) -> str:
 
 def _reference(images: Sequence[SequenceImage]) -> SequenceImage:
     """The preferred sequence, unless another shows much more of the head or is much finer."""
-    if not all(map(_can_be_registered, images)):
+    if not all(can_be_registered(one.grid) for one in images):
         return images[0]
     reach = {one: min(*_sides(one.grid), _WHOLE_HEAD_MM) for one in images}
     whole = [one for one in images if reach[one] >= 0.85 * max(reach.values())]
@@ -103,7 +103,7 @@ def _find_movements(
         try:
             in_place[one] = _on_grid(one, reference)
         except ScanError:
-            if not all(map(_can_be_registered, images)):
+            if not all(can_be_registered(each.grid) for each in images):
                 raise
     if len(in_place) == len(images) and not _may_have_moved([*in_place.values()], reference):
         return (), ()
@@ -132,8 +132,7 @@ def _on_grid(image: SequenceImage, reference: SequenceImage) -> np.ndarray:
         return align(image.array[None], image.grid, reference.grid, reference.file)[0]
 
 
-def _can_be_registered(image: SequenceImage) -> bool:
-    grid = image.grid
+def can_be_registered(grid: Grid) -> bool:
     if grid.affine is None or min(grid.shape) < MIN_SLICES:
         return False
     return min(_sides(grid)) >= _LEAST_SIDE_MM and math.prod(_sides(grid)) < 1000**3
@@ -144,7 +143,7 @@ def _may_have_moved(arrays: Sequence[np.ndarray], reference: SequenceImage) -> b
 
     Brains that one mask has extracted were aligned first, and a crop has too little to go by.
     """
-    if not _can_be_registered(reference):
+    if not can_be_registered(reference.grid):
         return False
     if (skull := skull_in(arrays, reference.grid.spacing)) is not False:
         return bool(skull)

@@ -39,7 +39,13 @@ def decode_frames(dataset: Dataset, files_in_series: int, as_mask: bool) -> list
         for encoded in generate_frames(dataset.PixelData, number_of_frames=count):
             _check_encoded_frame(encoded, dataset)
     plugin = {uid.RLELossless: "pydicom"}.get(syntax, PLUGIN) if syntax.is_compressed else ""
-    frames = list(islice(iter_pixels(dataset, decoding_plugin=plugin), count))
+    if dataset.BitsAllocated == 1 and not syntax.is_compressed:
+        # A frame need not end on a byte, which pydicom's reading by frame gets wrong.
+        bits = np.unpackbits(np.frombuffer(dataset.PixelData, np.uint8), bitorder="little")
+        limits.check_holds(size := count * dataset.Rows * dataset.Columns, bits.size)
+        frames = list(bits[:size].reshape(count, dataset.Rows, dataset.Columns))
+    else:
+        frames = list(islice(iter_pixels(dataset, decoding_plugin=plugin), count))
     limits.check_holds(count, len(frames))
     if is_palette:
         frames = [apply_color_lut(frame, dataset)[..., :3] for frame in frames]
