@@ -112,7 +112,8 @@ def main(arguments, scratch):
     )
     means, worst = np.array(errors).T
     print(
-        f"Error: mean {means.mean():.2f} mm, worst sequence {means.max():.2f}, worst voxel {worst.max():.2f}"
+        f"Error: mean {means.mean():.2f} mm, worst sequence {means.max():.2f}, "
+        f"worst voxel {worst.max():.2f}"
     )
     for name, row in zip(("Tumorboard", "ANTs"), np.mean(peers, 0) if peers else (), strict=False):
         print("{}: {:.2f} s, {:.2f} CPU s and {:.2f} mm for each sequence".format(name, *row))

@@ -61,7 +61,8 @@ def main(arguments, scratch):
             ]
         )
         print(
-            f"{folder.name}: {found[0]:+.1f}% scanned again; {found[1]:+.1f}% for a true {true:+.1f}%",
+            f"{folder.name}: {found[0]:+.1f}% scanned again; "
+            f"{found[1]:+.1f}% for a true {true:+.1f}%",
             flush=True,
         )
     names = (
