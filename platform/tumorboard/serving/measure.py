@@ -27,13 +27,13 @@ def measure(
     if len(read.array) > 1:
         raise ScanError(f"{_NAME}: it has {len(read.array)} channels. Send one map of labels.")
     mask = scheme.encode(read.array[0], _NAME)
-    grid = Grid(mask.shape) if in_pixels else replace(read.grid, header=None)
+    grid = Grid(mask.shape) if in_pixels else replace(read.grid, header=None, midline=midline)
     regions = {name: np.isin(mask, values) for name, values in scheme.regions.items()}
     suffix, content = next(iter(encode_mask(mask, grid, scheme.labels).items()))
     return {
         "mask": encoded_file(suffix, content) | {"labels": scheme.labels},
         "lesions": {name: measure_lesions(one, grid).model_dump() for name, one in regions.items()},
         "each_lesion": lesion_lists(
-            {name: list_lesions(one, grid, midline) for name, one in regions.items()}
+            {name: list_lesions(one, grid) for name, one in regions.items()}
         ),
     }

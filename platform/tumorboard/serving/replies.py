@@ -13,11 +13,13 @@ import numpy as np
 from tumorboard.bundles.manifest import Manifest
 from tumorboard.errors import LimitError, ScanError, TumorboardError
 from tumorboard.inference.prediction import Prediction
+from tumorboard.inference.result_files import REPORT
 from tumorboard.reports.pictures import data_url, heat_files, heat_maps
 from tumorboard.scans import Found
 from tumorboard.scans.each_lesion import Lesion
 from tumorboard.scans.files import is_junk
 from tumorboard.scans.geometry import placement
+from tumorboard.scans.mask_files import RTSTRUCT, SEG
 from tumorboard.serving import limits
 from tumorboard.serving.view import ScanView, as_nifti
 
@@ -25,7 +27,7 @@ Result = TypeVar("Result")
 Reply = dict[str, Any]
 _NIFTI = ".nii.gz"
 _FORMATS = {".png": "png", ".tif": "tiff", _NIFTI: "nifti"}
-_DICOM_FIELDS = {".seg.dcm": "dicom_seg", ".sr.dcm": "dicom_report", ".rtstruct.dcm": "rtstruct"}
+_DICOM_FIELDS = {SEG: "dicom_seg", REPORT: "dicom_report", RTSTRUCT: "rtstruct"}
 log = logging.getLogger("ray.serve")
 
 
@@ -80,7 +82,7 @@ def answers_of(version: str, outcomes: Iterable[Reply | ErrorReply]) -> Reply:
     return answers
 
 
-def reply_for(prediction: Prediction, view: ScanView | None) -> Reply:
+def reply_for(prediction: Prediction, view: ScanView | None, rtstruct: bool = False) -> Reply:
     """`view` is the scan to show, if an explanation was asked for."""
     reply: Reply = {
         "input": prediction.input,
@@ -100,7 +102,7 @@ def reply_for(prediction: Prediction, view: ScanView | None) -> Reply:
         "not_assessable": prediction.not_assessable,
         "expected_dice": prediction.expected_dice,
     }
-    files, seg_problem = prediction.encoded_mask()
+    files, seg_problem = prediction.result_files(rtstruct)
     if seg_problem:
         reply["dicom_seg_problem"] = seg_problem
     for suffix, content in files.items():
@@ -146,7 +148,7 @@ def _view(view: ScanView, prediction: Prediction) -> Reply:
         },
         "oriented": placement(grid)[1] is not None,
         "in_pixels": grid.spacing is None,
-        "midline": None,
+        "midline": grid.midline,
     }
 
 
@@ -166,6 +168,7 @@ def information_on(manifest: Manifest) -> Reply:
             "outputs": panel.task.outputs,
             "dimensions": panel.preprocessing.dimensions,
             "channels": panel.preprocessing.channels.names,
+            "any_subset": panel.preprocessing.channels.optional,
             "members": {
                 member.name: weight
                 for member, weight in zip(panel.members, panel.routing.weights, strict=True)

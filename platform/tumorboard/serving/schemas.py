@@ -176,7 +176,7 @@ class Answer(Described):
     rtstruct: EncodedFile | None = None
     """For DICOM input and on request, the mask's outlines as an RTSTRUCT."""
     dicom_seg_problem: str | None = None
-    """Why DICOM input got no `dicom_seg`."""
+    """Why one of those DICOM files could not be made."""
     explanation: Explanation | None = None
     """With `?explain=true`."""
 
@@ -260,6 +260,8 @@ class TaskInformation(Described):
     """2 for pictures and slices, 3 for volumes."""
     channels: list[str]
     """The sequences or colours that it takes."""
+    any_subset: bool
+    """Whether it answers for a study that lacks some of them."""
     members: dict[str, float]
     """Each member's weight."""
     first_wave: list[str]

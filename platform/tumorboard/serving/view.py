@@ -11,7 +11,7 @@ from tumorboard.scans.geometry import placement
 from tumorboard.scans.scan import Grid, Scan
 
 _NIFTI_TYPES = (np.uint8, np.int16, np.uint16, np.float32)
-_WHITE_PERCENTILE = 99.8
+_WINDOW_PERCENTILES = (1, 99.8)
 _MOST_SAMPLES = 200_000
 
 
@@ -60,13 +60,12 @@ def as_nifti(values: np.ndarray, grid: Grid) -> bytes:
 
 
 def _window(values: np.ndarray) -> tuple[float, float]:
-    """From the darkest value to nearly the brightest, leaving the background out of the count."""
+    """The values to show as black and as white. The background has no say in them."""
     step = int(np.ceil((values.size / _MOST_SAMPLES) ** (1 / values.ndim)))
     sample = values[(slice(None, None, step),) * values.ndim]
     tissue = sample[sample > sample.min()]
-    if not tissue.size:
-        return float(values.min()), float(values.max())
-    return float(sample.min()), float(np.percentile(tissue, _WHITE_PERCENTILE))
+    low, high = np.percentile(tissue, _WINDOW_PERCENTILES) if tissue.size else (0, 0)
+    return (float(low), float(high)) if low < high else (float(values.min()), float(values.max()))
 
 
 def _picture(array: np.ndarray) -> tuple[str, bytes]:

@@ -1,7 +1,7 @@
 /** The words and numbers of one answer. Reasons to doubt it come first. */
 
 import { button, element, fill, listItems, make, tableRow } from "./dom.js";
-import { decoded, download } from "./files.js";
+import { decoded, download, nameOf } from "./files.js";
 import { attempt } from "./problems.js";
 import { listed, spoken } from "./words.js";
 
@@ -26,7 +26,7 @@ function howItWasRead({ reference, chosen_series = [], repairs, dicom_seg_proble
 /** @param {Answer} answer */
 export function showAnswer(answer) {
   const { label, unfamiliar, expected_dice, missing_sequences = [] } = answer;
-  fill("name", answer.input);
+  fill("name", nameOf(answer.input));
   fill(
     "review",
     answer.needs_review &&
@@ -61,7 +61,7 @@ export function showDownloads(scan) {
     download(name, decoded(file));
   }
   const buttons = scan.downloads.map(({ title }, at) =>
-    button(title, () => attempt(() => save(at))),
+    button(`↓ ${title}`, () => attempt(() => save(at))),
   );
   fill("downloads", ...buttons);
 }

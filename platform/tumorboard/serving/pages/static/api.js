@@ -1,7 +1,7 @@
 /** Calls to the service, which outlast a missing key, a busy server and a cut in the network. */
 
 import { fill } from "./dom.js";
-import { askForKey, keyHeaders } from "./key.js";
+import { currentKey, keyHeaders, replaceKey } from "./key.js";
 import { Problem } from "./problems.js";
 
 const UNREACHABLE = "The server cannot be reached.";
@@ -44,12 +44,13 @@ async function exchange(path, options) {
  */
 async function request(path, options = {}) {
   for (let failures = 0; ; ) {
+    const key = currentKey();
     const { status, ok, body } = await exchange(path, options);
     fill("connection");
     options.signal?.throwIfAborted();
     if (ok) return body;
     if (status === 401) {
-      await askForKey();
+      await replaceKey(key);
     } else if (PASSING_STATUSES.includes(status) && !(options.body && failures >= MOST_UPLOADS)) {
       fill("connection", `${status ? "The server is busy." : UNREACHABLE} Still trying…`);
       await pause(Math.min(250 * 2 ** failures++, LONGEST_PAUSE_MS));

@@ -1,6 +1,7 @@
 /** The table with a row for each scan. */
 
 import { button, element, fill, listItems, make } from "./dom.js";
+import { nameOf } from "./files.js";
 import { schemeOf } from "./model.js";
 import { Scan } from "./scan.js";
 import { counted, sizeText, spoken } from "./words.js";
@@ -13,7 +14,7 @@ const NATURAL = new Intl.Collator("en", { numeric: true });
 const STATUS = 1;
 
 /** @param {Result} result */
-export const inputOf = (result) => (result instanceof Scan ? result.answer.input : result.input);
+const inputOf = (result) => nameOf(result instanceof Scan ? result.answer.input : result.input);
 
 /**
  * @param {Result} result
@@ -24,8 +25,9 @@ function status(result) {
     return { text: `Failed: ${result.cause.replace(`${result.input}: `, "")}`, key: 2 };
   }
   const { needs_review, unfamiliar, review_reasons } = result.answer;
-  if (!needs_review) return { text: result.edits.length ? "Corrected" : "Answered", key: 3 };
-  return { text: `Review: ${review_reasons.join(" ")}`, key: unfamiliar ? 0 : 1 };
+  const text = needs_review ? `Review: ${review_reasons.join(" ")}` : "Answered";
+  const key = unfamiliar ? 0 : needs_review ? 1 : 3;
+  return { text: result.edits.length ? "Corrected" : text, key };
 }
 
 /** @param {number | null | undefined} key */

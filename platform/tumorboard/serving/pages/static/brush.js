@@ -22,15 +22,19 @@ export class Brush {
     const { viewer } = controls;
     this.nv = viewer.nv;
     brush.onchange = size.oninput = () => this.#apply();
-    // NiiVue's own listeners were added first, so the stroke is whole by now.
+    const endStroke = () => {
+      const [x, y, z] = this.nv.drawPenLocation;
+      if (Number.isNaN(x) || !this.#scan) return;
+      this.nv.drawPt(x, y, z, +brush.value); // NiiVue's lines stop a voxel short of the pointer
+      this.nv.refreshDrawing();
+      const file = viewer.takeStrokes();
+      if (!file) return;
+      this.#scan.edits.push({ file });
+      this.#apply();
+      onEdit(this.#scan);
+    };
     for (const end of ["mouseup", "mouseleave", "touchend"]) {
-      element("canvas").addEventListener(end, () => {
-        const file = brush.value && this.#scan && viewer.takeStrokes();
-        if (!file || !this.#scan) return;
-        this.#scan.edits.push({ file });
-        this.#apply();
-        onEdit(this.#scan);
-      });
+      element("frame").addEventListener(end, endStroke, { capture: true }); // before NiiVue's own
     }
     undo.onclick = () =>
       controls.inTurn(async () => {
@@ -48,7 +52,7 @@ export class Brush {
   open(scan) {
     this.#scan = scan;
     const paints = legendOf(scan).map(({ text }, at) => new Option(`Paint ${text}`, `${at + 1}`));
-    brush.replaceChildren(new Option("Off", ""), ...paints, new Option("Erase", "0"));
+    brush.replaceChildren(new Option("Brush off", ""), ...paints, new Option("Erase", "0"));
     element("brush-tools").hidden = !scan.view.mask;
     this.#apply();
   }

@@ -13,8 +13,8 @@ import { rounded, spoken } from "./words.js";
 const FIRST_SHOWN = ["flair", "t1ce", "t2", "green"];
 /** @type {Record<string, string[]>} Each map's title, and what its two ends mean. */
 const MAPS = {
-  uncertainty: ["Uncertainty of the mask", "0: sure", "1: either is as likely"],
-  grad_cam: ["Grad-CAM: what the class rests on", "0: nothing", "1: most"],
+  uncertainty: ["Uncertainty", "Uncertainty 0: sure", "1: either is as likely"],
+  grad_cam: ["Grad-CAM", "Evidence for the class, 0: none", "1: most"],
 };
 const [sequence, plane, map] = ["sequence", "plane", "map"].map((id) =>
   element(id, HTMLSelectElement),
@@ -43,6 +43,7 @@ export class Controls {
     const { nv } = viewer;
     sequence.onchange = map.onchange = () => this.inTurn(() => this.#showLayers());
     plane.onchange = () => viewer.showPlane(+plane.value);
+    new ResizeObserver(() => viewer.showPlane(+plane.value)).observe(element("frame"));
     zoom.oninput = () => viewer.zoom(+zoom.value);
     opacity.oninput = () => this.#setOpacity();
     black.oninput = white.oninput = () => {
@@ -119,7 +120,7 @@ export class Controls {
     const { position, shape, labelIndex } = this.viewer;
     slices.forEach((slider, axis) => {
       Object.assign(slider, { max: shape[axis], value: position[axis] + 1 });
-      element(`${slider.id}-value`).textContent = `${slider.value} of ${slider.max}`;
+      element(`${slider.id}-value`).textContent = `${slider.value}/${slider.max}`;
     });
     const entry = this.#scan && legendOf(this.#scan)[labelIndex];
     fill("position", this.#scan?.view.mask && `At the crosshair: ${entry?.text ?? "not marked"}.`);
@@ -132,7 +133,7 @@ export class Controls {
     await this.viewer.showLayers(channel, maps[map.value]);
     const [low, high] = channel.window;
     for (const slider of [black, white]) {
-      Object.assign(slider, { min: low, max: 2 * high - low, step: "any" });
+      Object.assign(slider, { min: low - (high - low) / 2, max: 2 * high - low, step: "any" });
     }
     this.#showWindow();
     const [, least, most] = MAPS[map.value] ?? [];

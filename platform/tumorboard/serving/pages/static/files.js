@@ -3,7 +3,7 @@
 import { make } from "./dom.js";
 
 export const SUFFIXES = { png: ".png", tiff: ".tif", nifti: ".nii.gz", dicom: ".dcm" };
-const EXTENSION = /\.(nii\.gz|nii|png|jpe?g|bmp|tiff?|dcm|nrrd|nhdr|mh[ad]|hdr|mat|zip)$/i;
+const EXTENSIONS = /\.(nii\.gz|nii|png|jpe?g|bmp|tiff?|dcm|nrrd|nhdr|mh[ad]|hdr|mat|zip)(?=$|\/)/gi;
 const LONGEST_STEM = 60;
 
 /** @param {EncodedFile} file */
@@ -15,12 +15,18 @@ export function decoded({ base64 }) {
 }
 
 /**
+ * A study in a folder of its own name is named once.
+ * @param {string} input
+ */
+export const nameOf = (input) => input.replace(/(^|\/)([^/]+)\/\2$/, "$1$2");
+
+/**
  * A scan's name as part of a file's: `a/case_1/case_1.nii` gives `a_case_1`.
  * @param {string} input
  */
 export function stemOf(input) {
-  const parts = new Set(input.split("/").map((part) => part.replace(EXTENSION, "")));
-  const plain = [...parts].join("_").replace(/[^\p{L}\p{M}\p{N}()+._-]/gu, "_");
+  const path = nameOf(input.replace(EXTENSIONS, ""));
+  const plain = path.replace(/[^\p{L}\p{M}\p{N}()+._-]/gu, "_");
   return (
     [...plain]
       .slice(-LONGEST_STEM)

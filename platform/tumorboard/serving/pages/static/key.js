@@ -10,8 +10,14 @@ let asking = null;
 /** @returns {Record<string, string>} */
 export const keyHeaders = () => (FITS_A_HEADER.test(key) ? { Authorization: `Bearer ${key}` } : {});
 
-/** Resolves once another key has been entered. All refused requests wait for the same one. */
-export function askForKey() {
+export const currentKey = () => key;
+
+/**
+ * Resolves once another key has been entered. All refused requests wait for the same one.
+ * @param {string} refused
+ */
+export function replaceKey(refused) {
+  if (refused !== key) return asking;
   const form = element("key-form");
   const input = element("key", HTMLInputElement);
   asking ??= new Promise((resolve) => {

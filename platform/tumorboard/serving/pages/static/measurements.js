@@ -35,9 +35,14 @@ function lesionsRow({ count }, items) {
   return make("tr", { className: "lesions" }, cell);
 }
 
-/** @param {RegionMeasures} measures */
-function longest({ count, longest_diameter_mm: mm, longest_diameter_px: px }) {
-  return count ? `${rounded(mm ?? px ?? 0)} ${mm === null ? "px" : "mm"}` : "";
+/**
+ * Lesions have diameters of their own only where the spacing is known.
+ * @param {RegionMeasures} measures
+ */
+function regionSize(measures) {
+  const longest = measures.longest_diameter_px;
+  if (!measures.count) return "none marked";
+  return sizeText(measures) + (longest ? `, ${rounded(longest)} px across` : "");
 }
 
 /**
@@ -55,7 +60,7 @@ export function showMeasurements(scan, goTo) {
       const why = make("p", { className: "faint" }, scan.answer.not_assessable?.[region] ?? "");
       return [make("tr", {}, name, make("td", { colSpan: 2 }, "not assessable", why))];
     }
-    const row = tableRow([measures.count ? sizeText(measures) : "none marked", longest(measures)]);
+    const row = tableRow([regionSize(measures), String(measures.count)]);
     row.prepend(name);
     const items = (each_lesion[region] ?? []).map((lesion) => lesionItem(lesion, goTo));
     return items.length ? [row, lesionsRow(measures, items)] : [row];

@@ -20,7 +20,7 @@ export const sequencesOf = ({ tasks: [{ channels }] }) =>
 
 /** @param {ModelInformation} model */
 function takes(model) {
-  const [{ dimensions, channels }] = model.tasks;
+  const [{ dimensions, channels, any_subset }] = model.tasks;
   const sequences = sequencesOf(model);
   const kind =
     dimensions === 2
@@ -31,7 +31,8 @@ function takes(model) {
     return `${kind} of ${sequences.length} channels, in one file or in files ending _0000, _0001…`;
   }
   const example = `case_${sequences[0]}.nii.gz`;
-  return `${kind} of ${listed(sequences)}. Give a DICOM study, or a file for each sequence, named like ${example}.`;
+  const how = `Give a DICOM study, or a file for each sequence, named like ${example}.`;
+  return `${kind} of ${listed(sequences)}${any_subset ? ", or some of them" : ""}. ${how}`;
 }
 
 /** @param {ModelInformation} model */

@@ -97,7 +97,13 @@ interface ModelInformation {
   version: string;
   max_upload_bytes: number;
   max_scans: number;
-  tasks: { outputs: string[]; dimensions: number; channels: string[]; scheme: Scheme | null }[];
+  tasks: {
+    outputs: string[];
+    dimensions: number;
+    channels: string[];
+    any_subset: boolean;
+    scheme: Scheme | null;
+  }[];
 }
 
 /** A file's path in a zip, and its content. */

@@ -3,6 +3,7 @@
 import { element } from "./dom.js";
 import { draw, takeStrokes } from "./drawing.js";
 import { decoded } from "./files.js";
+import { tiles } from "./tiles.js";
 
 /** @import { LegendEntry } from "./legend.js" */
 
@@ -10,12 +11,7 @@ import { decoded } from "./files.js";
 export const PLANES = ["Sagittal", "Coronal", "Axial"];
 export const MAP_COLOURS = "plasma";
 /** Below this share of its range, a map fades out. */
-export const MAP_FADES_BELOW = 0.25;
-const THREE_PLANES = [
-  { sliceType: 0, position: [0, 0, 0.64, 1] },
-  { sliceType: 1, position: [0.65, 0, 0.35, 0.495] },
-  { sliceType: 2, position: [0.65, 0.505, 0.35, 0.495] },
-];
+const MAP_FADES_BELOW = 0.25;
 
 /**
  * @param {Blob} file
@@ -31,11 +27,11 @@ export class Viewer {
     showAllOrientationMarkers: true,
     isForceMouseClickToVoxelCenters: true,
     crosshairColor: [1, 1, 1, 0.55],
-    crosshairWidth: 0.25,
+    crosshairWidth: 0.35,
     crosshairWidthUnit: "percent",
     crosshairGap: 14,
-    fontColor: [1, 1, 1, 1],
-    fontMinPx: 15,
+    fontColor: [1, 0.4, 0.4, 1],
+    fontMinPx: 17,
     dragAndDropEnabled: false,
     viewModeHotKey: "",
     loadingText: "",
@@ -102,7 +98,7 @@ export class Viewer {
       const heat = await this.#image(map, [255 * MAP_FADES_BELOW, 255]);
       heat.colormapType = niivue.COLORMAP_TYPE.ZERO_TO_MAX_TRANSLUCENT_BELOW_MIN;
       heat.colormap = MAP_COLOURS;
-      heat.opacity = 0.6;
+      this.nv.overlayAlphaShader = 0.55;
       layers.push(heat);
     }
     this.nv.volumes = layers;
@@ -131,9 +127,11 @@ export class Viewer {
 
   /** @param {number} axis The one to cut; -1 for all three. */
   showPlane(axis) {
-    if (axis < 0) this.nv.setCustomLayout(/** @type {any} */ (THREE_PLANES));
-    else this.nv.clearCustomLayout();
-    this.nv.setSliceType(axis < 0 ? niivue.SLICE_TYPE.MULTIPLANAR : 2 - axis);
+    const spacing = this.nv.volumes[0]?.pixDimsRAS?.slice(1) ?? [1, 1, 1];
+    const extent = this.shape.map((length, at) => length * spacing[at]);
+    const { clientWidth, clientHeight } = element("frame");
+    if (!clientHeight) return;
+    this.nv.setCustomLayout(tiles(axis, extent, clientWidth / clientHeight));
   }
 
   /** @param {LesionMeasures} lesion */

@@ -7,12 +7,8 @@ const NAMES = { t1: "T1", t1ce: "T1c", t2: "T2", flair: "FLAIR" };
 export const spoken = (name) =>
   Object.hasOwn(NAMES, name) ? NAMES[name] : name.replaceAll("_", " ");
 
-/**
- * @param {string[]} names
- * @param {Intl.ListFormatType} type
- */
-export const listed = (names, type = "conjunction") =>
-  new Intl.ListFormat("en-GB", { type }).format(names.map(spoken));
+/** @param {string[]} names */
+export const listed = (names) => new Intl.ListFormat("en-GB").format(names.map(spoken));
 
 /**
  * @param {number} count
