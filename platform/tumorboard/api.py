@@ -86,6 +86,7 @@ def load(model: str | Path, *, exact: bool = False) -> "Predictor":
     return Predictor(open_bundle(model), exact)
 
 
+@missing_packages_explained()
 def compare(
     model: "str | Path | Predictor",
     before: Any,
@@ -97,11 +98,12 @@ def compare(
 ) -> "StudyComparison":
     """Measure the change in each lesion between two studies, each given as `predict` takes it."""
     from tumorboard.comparison.compare import compare_scans
-    from tumorboard.inference.inputs import Geometry, read_input
+    from tumorboard.inference.inputs import read_input
+    from tumorboard.scans.in_memory import Geometry
 
     predictor = load(model) if isinstance(model, str | Path) else model
     first, second = (
-        read_input(study, predictor.preprocess.sequences, series, Geometry(None, None))
+        read_input(study, predictor.preprocess.sequences, series, Geometry())
         for study, series in ((before, series_before), (after, series_after))
     )
     return compare_scans(predictor, first, second, different_patients)

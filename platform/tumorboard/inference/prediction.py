@@ -15,7 +15,7 @@ from tumorboard.inference.result_files import result_files
 from tumorboard.scans.choice import SeriesChoice
 from tumorboard.scans.failures import in_brief
 from tumorboard.scans.files import suffix_of
-from tumorboard.scans.mask_files import EncodedMask, encoded_mask
+from tumorboard.scans.mask_files import SEG, EncodedMask, encoded_mask
 from tumorboard.scans.scan import Grid
 from tumorboard.storage import open_storage
 from tumorboard.tasks import Findings
@@ -90,17 +90,17 @@ class Prediction(Findings):
 
     def save_mask(self, file: str | Path) -> None:
         """Write the mask on the scan's own grid, in the format that the name's ending asks for."""
-        files, problem = self.encoded_mask()
-        if not files:
+        if self.mask is None:
             raise TumorboardError(f"{file}: this answer has no mask to save.")
-        contents = {suffix.removeprefix(".seg"): content for suffix, content in files.items()}
         above, name = open_storage(file).split()
-        if (suffix := suffix_of(name)) == ".nii" and ".nii.gz" in contents:
-            contents[suffix] = gzip.decompress(contents[".nii.gz"])
-        if suffix not in contents:
-            endings = f"End the name with {' or '.join(contents)}."
-            raise TumorboardError(f"{file}: {problem or 'this mask has no such format.'} {endings}")
-        above.write(name, contents[suffix])
+        files, problem = self.result_files()
+        formats = {".png": ".png", ".nii.gz": ".nii.gz", ".nii": ".nii.gz", ".dcm": SEG}
+        endings = [ending for ending, kind in formats.items() if kind in files]
+        if (ending := suffix_of(name)) not in endings:
+            cause = (ending == ".dcm" and problem) or "this mask has no such format."
+            raise TumorboardError(f"{file}: {cause} End the name with {' or '.join(endings)}.")
+        content = files[formats[ending]]
+        above.write(name, gzip.decompress(content) if ending == ".nii" else content)
 
 
 @dataclass(frozen=True)
