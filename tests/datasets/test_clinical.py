@@ -77,6 +77,9 @@ def test_without_a_label_column_only_the_other_columns_are_joined(masked, tmp_pa
 def test_a_patient_with_no_row_does_not_take_one_by_a_slices_number(tmp_path):
     add_scans(tmp_path, "1/1.png", "2/1.png", "21/2.png")
     write(tmp_path / "t.csv", [("Number", "IDH"), (1, "mutant"), (2, "wild")])
+    with pytest.raises(TumorboardError, match="no column headed 'patient'"):
+        audit(tmp_path, label_column="IDH")
+    write(tmp_path / "t.csv", [("BraTS21ID", "IDH"), (1, "mutant"), (2, "wild")])
     found = audit(tmp_path, label_column="IDH")
     assert column(found, "label") == {"1/1.png": "mutant", "2/1.png": "wild"}
     assert problem_kinds(found) == {"21/2.png": "missing_label"}

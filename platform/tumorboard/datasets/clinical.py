@@ -22,6 +22,9 @@ from tumorboard.scans import is_mask_name, stem_of
 
 _UNKNOWN = re.compile(r"(?i)|#?n/?a|nan|null|unknown|[-.?]+|\[.*\]|#\w+(/0)?[!?]")
 """What people, R, TCGA and spreadsheets write for a value that nobody knows."""
+_ID_HEADING = re.compile(r"(\d|subject|patient)(id|no|number|code|barcode)$")
+"""Such as BraTS21ID and bcr_patient_barcode, without their punctuation."""
+_NAME_IT = "If the ids are in another column, name it with --set reading.patient_column=NAME."
 _SEPARATOR = re.compile(r"[\s_-]+")
 
 
@@ -34,7 +37,7 @@ def clinical_table(tree: Tree, options: DataOptions) -> Table | None:
     needs = " and ".join(map(repr, headings.values())) or "'patient'"
 
     def is_header(columns: Collection[str]) -> bool:
-        return all(map(columns.__contains__, headings)) if headings else _has_ids(columns)
+        return all(one in columns for one in headings) if headings else bool(_id_column(columns))
 
     if options.clinical_file:
         return read_table(options.clinical_file.absolute(), is_header, needs, headings)
@@ -92,8 +95,7 @@ def join(tree: Tree, clinical: Table, collected: Collected, options: DataOptions
         shown = ", ".join(repr(own[0]["patient"]) for own in [*rows.values()][:3]) or "missing"
         raise TumorboardError(
             f"{clinical.path.name}: no scan belongs to any of its rows. Its ids are {shown}, and "
-            f"a scan's is '{first.patient or first.name}'. If the ids are in another column, name "
-            "it with --set reading.patient_column=NAME."
+            f"a scan's is '{first.patient or first.name}'. {_NAME_IT}"
         )
     for case, found in zip(collected.cases, ids, strict=True):
         own = rows[found] if found else []
@@ -124,8 +126,11 @@ def join(tree: Tree, clinical: Table, collected: Collected, options: DataOptions
         collected.notes = [one for one in collected.notes if "reading.patient_pattern" not in one]
 
 
-def _has_ids(columns: Collection[str]) -> bool:
-    return "patient" in columns or "case" in columns
+def _id_column(columns: Collection[str]) -> str | None:
+    """Never just the first: its row numbers could match the numbers of scans."""
+    likely = [one for one in columns if _ID_HEADING.search(one)]
+    usual = (one for one in ("patient", "case") if one in columns)
+    return next(usual, likely[0] if len(likely) == 1 else None)
 
 
 def _lists_scans(clinical: Table) -> bool:
@@ -138,17 +143,13 @@ def _is_unknown(cell: str) -> bool:
 
 
 def _rows_by_id(tree: Tree, clinical: Table, collected: Collected) -> dict[str, list[Row]]:
-    """The ids are in the patient's column, else the case's, else the first."""
-    column = next((one for one in ("patient", "case") if one in clinical.columns), None)
-    with_ids = [
-        replace(
-            row,
-            cells={
-                "patient": row[column] if column else next(iter(row.by_heading.values()), ""),
-                "label": row["label"],
-            },
+    column = _id_column(clinical.columns)
+    if column is None:
+        raise TumorboardError(
+            f"{clinical.path.name}: it has no column headed 'patient'. {_NAME_IT}"
         )
-        for row in clinical.rows
+    with_ids = [
+        replace(row, cells={"patient": row[column], "label": row["label"]}) for row in clinical.rows
     ]
     rows = defaultdict(list)
     for _, row, _ in sound_rows(tree, [replace(clinical, rows=with_ids)], collected):

@@ -110,7 +110,8 @@ class Report:
     def _results(self, panel: Panel, card: Scorecard) -> dict[str, Any]:
         task, unit, by_patient = card.task, self._unit, self.audit.by_patient
         reporter, counts = reporter_of(task), card.counts()
-        comparisons = list(gains_over_plain_mean(card, unit))
+        results = self.manifest.results[task.name]
+        comparisons = list(gains_over_plain_mean(results, card, unit))
         if one := self.comparisons.get(task.name):
             comparisons.append(f"Against {one.against}, {comparison_sentence(one, by_patient)}.")
         exhibits = [
@@ -122,7 +123,7 @@ class Report:
             ),
             *reporter.exhibits(counts, card.patients, unit),
             expected_dice_plot(self.scored) if task.dense else None,
-            method_table(panel, self.manifest.results[task.name], card, unit),
+            method_table(panel, results, card, unit),
         ]
         return {
             "cases": unseen_phrase(len(card.cases), len(set(card.patients)), by_patient),

@@ -76,9 +76,12 @@ def absence_table(card: Scorecard, unit: str) -> ExhibitTable:
     return ExhibitTable("Without one sequence", columns, rows, note)
 
 
-def gains_over_plain_mean(card: Scorecard, unit: str) -> Iterator[str]:
-    """What all that was fitted after training gained."""
-    if _PLAIN_MEAN not in card.methods[:-1]:
+def gains_over_plain_mean(
+    results: Sequence[MethodResult], card: Scorecard, unit: str
+) -> Iterator[str]:
+    """What all that was fitted after training gained, where there are members to average."""
+    rival = next((one for one in results[:-1] if one.method == _PLAIN_MEAN), None)
+    if not rival or len(rival.routing.weights) < 2:
         return
     pairs = zip(_measures(card, unit), _measures(card, unit, _PLAIN_MEAN), strict=False)
     gains = [
@@ -86,10 +89,8 @@ def gains_over_plain_mean(card: Scorecard, unit: str) -> Iterator[str]:
         for place, (served, plain) in enumerate(pairs)
         if (place == 0 or served.compared) and plain.shares[1].any()
     ]
-    yield (
-        f"The gain over a plain mean of the members with the default settings, paired by {unit}: "
-        f"{'; '.join(gains)}."
-    )
+    decoding = " with the default thresholds and clean-up" if rival.task else ""
+    yield f"The gain over a plain mean of the members{decoding}: {'; '.join(gains)}."
 
 
 def distinct_methods(
