@@ -10,6 +10,7 @@ from scans.heads import SIGNAL, STILL, dice, grid, image, tissues, write_study
 from scans.scan_files import phantom, reoriented
 from tumorboard.bundles.bundle import Bundle, checksums
 from tumorboard.bundles.skulls import LICENCE_FILE, Skulls
+from tumorboard.bundles.store import open_bundle
 from tumorboard.export import brain_extraction
 from tumorboard.export.brain_extraction import export_skulls
 from tumorboard.inference.brain_extraction import (
@@ -22,6 +23,7 @@ from tumorboard.scans import Scan
 from tumorboard.scans.geometry import placed_grid
 from tumorboard.scans.skull import has_skull
 
+RELEASED = Path(__file__).parents[1] / "released/format_1/volumes/store"
 ON = grid((2, 2, 4))
 
 
@@ -36,9 +38,9 @@ def cases(*skulls):
 
 
 def matcher(folder, skulls):
-    return SkullMatcher(
-        Bundle(folder, draft=SimpleNamespace(skulls=skulls, checksums=checksums(folder)))
-    )
+    manifest = open_bundle(RELEASED).manifest
+    changes = {"skulls": skulls, "checksums": checksums(folder)}
+    return SkullMatcher(Bundle(folder, draft=manifest.model_copy(update=changes)))
 
 
 @pytest.mark.parametrize("sequence", SIGNAL)
@@ -95,9 +97,7 @@ def test_a_model_of_whole_heads_doubts_an_extracted_brain(tmp_path):
 
 
 def test_a_released_bundle_flags_a_skull_and_names_the_reference(tmp_path):
-    store = shutil.copytree(
-        Path(__file__).parents[1] / "released/format_1/volumes/store", tmp_path / "store"
-    )
+    store = shutil.copytree(RELEASED, tmp_path / "store")
     placements = dict.fromkeys(SIGNAL, (grid((3, 3, 4)), STILL)) | {"t2": (grid((3, 5, 3)), STILL)}
     answer = tumorboard.load(store).predict(write_study(tmp_path / "a", placements, skull=True))
     assert UNSEEN_SKULL in answer.review_reasons

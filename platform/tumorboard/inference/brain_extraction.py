@@ -13,6 +13,7 @@ from tumorboard.bundles.bundle import Bundle
 from tumorboard.bundles.skulls import COARSE_FILE, FINE_FILE
 from tumorboard.scans.orientation import Orientation
 from tumorboard.scans.scan import Scan
+from tumorboard.scans.sequences import SEQUENCES
 from tumorboard.scans.skull import has_skull
 from tumorboard.workers import usable_cores
 
@@ -34,6 +35,7 @@ class SkullMatcher:
 
     def __init__(self, bundle: Bundle) -> None:
         self._bundle, self._skulls = bundle, bundle.manifest.skulls
+        self._channels = bundle.manifest.panels[0].preprocessing.channels.names
 
     def __call__(self, scan: Scan) -> tuple[Scan, tuple[str, ...]]:
         """The scan for the members, and any reasons for review."""
@@ -45,11 +47,13 @@ class SkullMatcher:
             return scan, (MISSING_SKULL,)
         if self._skulls.extractor is None:
             return scan, (UNSEEN_SKULL,)
-        # A lone image without a name is taken to be what the model was trained on.
-        known = [name for name in _BEST_FIRST if name in scan.channels]
-        guide = known[0] if known else scan.channels[0]
+        # Channels without names are bound by position, so the model's own names are theirs.
+        names = scan.channels
+        if not set(names) & set(SEQUENCES) and len(names) == len(self._channels):
+            names = self._channels
+        guide = next((name for name in _BEST_FIRST if name in names), names[0])
         orientation = Orientation.of(scan.grid)
-        upright = orientation.apply(scan.array[scan.channels.index(guide)][None])[0]
+        upright = orientation.apply(scan.array[names.index(guide)][None])[0]
         with _ONE_AT_A_TIME:
             brain = orientation.undo(self.brain_in(upright)[None])[0]
         millilitres = np.count_nonzero(brain) * np.prod(scan.grid.spacing or 0) / 1000
