@@ -17,6 +17,8 @@ import time
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+import requests
+
 USER, PASSWORD = "radiologist", "for-tests-only"
 PLUGIN = Path("/usr/share/orthanc/plugins/libOrthancDicomWeb.so")
 _INNER_PORT = 8042
@@ -48,6 +50,7 @@ def orthanc(folder):
         "Plugins": [str(PLUGIN)],
         "SyncStorageArea": False,
         "HttpThreadsCount": 8,
+        "HttpRequestTimeout": 600,
     }
     (folder / "orthanc.json").write_text(json.dumps(settings))
     with socket.create_server(("127.0.0.1", 0)) as listener:
@@ -58,6 +61,13 @@ def orthanc(folder):
     with relay:  # which closes its input, and waits for it
         assert relay.stdout.readline() == b"ready\n", (folder / "orthanc.log").read_text()
         yield f"http://127.0.0.1:{port}"
+
+
+def ask(method, url, **content):
+    """On a new connection each time, as Orthanc closes an idle one within a second."""
+    reply = requests.request(method, url, auth=(USER, PASSWORD), proxies={"http": ""}, **content)
+    reply.raise_for_status()
+    return reply
 
 
 async def _copy(reader, writer):

@@ -34,11 +34,10 @@ def server(tmp_path_factory):
     write_series(folder / "in/100", 9, "DWI", phantom(), **studies[0][0])
     for number in range(5):
         write_series(folder / "in/ct", number, "", phantom((4, 5, 1)), **study_tags(f"CT{number}"))
-    with orthanc.orthanc(folder) as url, requests.Session() as session:
-        session.auth, session.trust_env = (orthanc.USER, orthanc.PASSWORD), False
+    with orthanc.orthanc(folder) as url:
         for file in (folder / "in").rglob("*.dcm"):
-            session.post(f"{url}/instances", file.read_bytes()).raise_for_status()
-        yield SimpleNamespace(url=url, session=session, studies=studies)
+            orthanc.ask("POST", f"{url}/instances", data=file.read_bytes())
+        yield SimpleNamespace(url=url, studies=studies)
 
 
 @pytest.fixture
@@ -85,7 +84,7 @@ def proxy(server, monkeypatch):
         yield state
         state.server.shutdown()
     for series, _ in results_in(server):
-        server.session.delete(f"{server.url}/series/{series['ID']}").raise_for_status()
+        orthanc.ask("DELETE", f"{server.url}/series/{series['ID']}")
 
 
 def results_in(server):
@@ -95,11 +94,11 @@ def results_in(server):
         (
             series,
             [
-                server.session.get(f"{server.url}/instances/{one}/file").content
+                orthanc.ask("GET", f"{server.url}/instances/{one}/file").content
                 for one in series["Instances"]
             ],
         )
-        for series in server.session.post(f"{server.url}/tools/find", json=query).json()
+        for series in orthanc.ask("POST", f"{server.url}/tools/find", json=query).json()
     ]
 
 
