@@ -20,6 +20,7 @@ from tumorboard.scans.mask_files import RTSTRUCT, SEG
 
 Row = dict[str, Any]
 OK = "ok"
+CHOICE_SEPARATOR = " | "
 EACH_LESION = "each_lesion"
 """Where a row keeps its rows of `lesions.csv`."""
 LESION_COLUMNS = (
@@ -70,7 +71,7 @@ def row_of(prediction: Prediction) -> Row:
         "repairs": " ".join(prediction.repairs),
         # These are columns only where some row has a value.
         "reference": prediction.reference,
-        "chosen_series": " ".join(map(str, prediction.chosen_series)) or None,
+        "chosen_series": CHOICE_SEPARATOR.join(map(str, prediction.chosen_series)) or None,
         "missing_sequences": " ".join(prediction.missing_sequences) or None,
         "not_assessable": " ".join(f"{n}: {why}" for n, why in prediction.not_assessable.items())
         or None,

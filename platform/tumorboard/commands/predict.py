@@ -85,7 +85,7 @@ def summarise(
     rows: list[dict[str, Any]], bundle: "Bundle", out: "Storage", inputs: str, screen: "Screen"
 ) -> None:
     from tumorboard.batch.output import TABLE_FILE
-    from tumorboard.batch.results import OK
+    from tumorboard.batch.results import CHOICE_SEPARATOR, OK
 
     causes = [row["status"] for row in rows if row["status"] != OK]
     no_seg = [f"{row['input']}: {why}" for row in rows if (why := row.get("dicom_seg_problem"))]
@@ -94,7 +94,7 @@ def summarise(
     if len(causes) == len(rows):
         raise TumorboardError(f"No scan in {inputs} could be answered.")
     if len(rows) == 1 and rows[0].get("chosen_series"):
-        screen.say(rows[0]["chosen_series"])
+        screen.say(rows[0]["chosen_series"].replace(CHOICE_SEPARATOR, "\n"))
     doubted = sum(bool(row.get("needs_review")) for row in rows)
     print(
         f"{len(rows) - len(causes)} answered, {doubted} of them for review, and {len(causes)} "

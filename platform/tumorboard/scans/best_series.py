@@ -16,7 +16,7 @@ _MOST_RIVALS_NAMED = 5
 _UNKNOWN = Coverage(0, 1000, is_axial=False, is_one_volume=False)
 _GROUNDS = {
     NamedBy.TAGS: "Its acquisition tags say so.",
-    NamedBy.DESCRIPTION: "Its description and tags say so.",
+    NamedBy.DESCRIPTION: "Its description says so.",
     NamedBy.FILE: "Its file's name says so.",
     NamedBy.USER: "You named it.",
 }

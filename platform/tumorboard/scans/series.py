@@ -22,7 +22,6 @@ from tumorboard.scans.failures import decoding
 from tumorboard.scans.files import natural_key, suffix_of
 from tumorboard.scans.formats import DICOM, SCAN_SUFFIXES, sniff
 from tumorboard.scans.formats.detached import header_of
-from tumorboard.scans.series_descriptions import weighting_in
 
 if TYPE_CHECKING:
     from pydicom import Dataset
@@ -46,6 +45,11 @@ class NamedBy(IntEnum):
     DESCRIPTION = 1
     FILE = 2
     USER = 3
+
+    @classmethod
+    def of(cls, description: str, sequence: str | None) -> "NamedBy":
+        """The tags may have overruled the description, or added the contrast."""
+        return cls.DESCRIPTION if sequence_of(description, Acquisition()) == sequence else cls.TAGS
 
 
 @dataclass(frozen=True)
@@ -215,6 +219,7 @@ def _describe(path: Path) -> _Instance:
     description = text("SeriesDescription") or text("ProtocolName")
     scout = is_localiser(f"{text('ImageType')} {description}")
     has_sequence = text("Modality") == "MR" and not scout
+    sequence = sequence_of(description, Acquisition.of(tags)) if has_sequence else None
     series = DicomSeries(
         files=(path,),
         patient_id=text("PatientID"),
@@ -223,9 +228,9 @@ def _describe(path: Path) -> _Instance:
         description=description,
         number=text("SeriesNumber"),
         modality=text("Modality"),
-        sequence=sequence_of(description, Acquisition.of(tags)) if has_sequence else None,
+        sequence=sequence,
         is_localiser=scout,
-        named_by=NamedBy.DESCRIPTION if weighting_in(description) else NamedBy.TAGS,
+        named_by=NamedBy.of(description, sequence),
         is_derived="DERIVED" in text("ImageType"),
         body_part=text("BodyPartExamined"),
     )

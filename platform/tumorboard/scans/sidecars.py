@@ -76,6 +76,7 @@ def _series(file: Path, fields: Fields) -> DicomSeries:
     description = str(fields.get("SeriesDescription") or fields.get("ProtocolName") or "")
     acquisition, modality = Acquisition.of_sidecar(fields), str(fields.get("Modality") or "MR")
     scout = is_localiser(f"{fields.get('ImageType')} {description}")
+    sequence = sequence_of(description, acquisition) if modality == "MR" and not scout else None
     return DicomSeries(
         files=(file,),
         patient_id=str(fields.get("PatientID") or ""),
@@ -83,9 +84,9 @@ def _series(file: Path, fields: Fields) -> DicomSeries:
         description=description,
         number=str(fields.get("SeriesNumber") or ""),
         modality=modality,
-        sequence=sequence_of(description, acquisition) if modality == "MR" and not scout else None,
+        sequence=sequence,
         is_localiser=scout,
-        named_by=NamedBy.DESCRIPTION if weighting_in(description) else NamedBy.TAGS,
+        named_by=NamedBy.of(description, sequence),
         is_derived="DERIVED" in acquisition.kinds,
         body_part=str(fields.get("BodyPartExamined") or ""),
         coverage=_coverage(file),
