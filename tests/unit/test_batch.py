@@ -15,15 +15,17 @@ from PIL import Image
 from released.study_phantoms import AFFINE, draw_study
 from scans.scan_files import phantom, write_dicom_series, write_itk, write_nifti
 from tumorboard.batch import lock
+from tumorboard.batch.results import row_of
 from tumorboard.batch.run import on_this_machine, predict_into
 from tumorboard.batch.shards import make_shards
+from tumorboard.batch.tables import predictions_table
 from tumorboard.bundles.store import open_bundle
 from tumorboard.cli import main
 from tumorboard.datasets.phantoms import draw_phantom
 from tumorboard.errors import TumorboardError
 from tumorboard.inference.fusion import Fusion
 from tumorboard.inference.members import Member
-from tumorboard.inference.prediction import Failure
+from tumorboard.inference.prediction import Failure, Prediction
 from tumorboard.inference.predictor import Predictor
 from tumorboard.inference.preprocess import Preprocess
 from tumorboard.inference.router import PredictOptions
@@ -190,6 +192,37 @@ def test_the_command_takes_series_and_gives_a_mask_where_the_seg_fails(tmp_path,
     answer = Predictor(open_bundle(store)).predict(tmp_path / "in", series=series)
     assert answer.mask_files() == {".nii.gz": out.read(row["mask"])}
     assert (answer.mask == draw_study(100)[1]).mean() > 0.98
+
+
+def test_the_command_runs_a_model_of_pictures_through_a_volume(tmp_path, monkeypatch):
+    monkeypatch.setattr("signal.signal", lambda *_: None)
+    image, truth = draw_phantom("bright", np.random.default_rng(0), (96, 80))
+    write_dicom_series(tmp_path / "in", np.dstack([image.T] * 3), np.diag([-1, -1, 5, 1]))
+    (tmp_path / "in/broken.png").write_bytes(b"no picture")
+    store = str(RELEASED / "pictures/store")
+    assert not main(["predict", store, f"{tmp_path}/in", f"--out={tmp_path}/out", "--slices"])
+    row, broken = table(Folder(tmp_path / "out"))
+    assert (row["status"], row["label"]) == ("ok", "bright") and "broken.png" in broken["status"]
+    assert int(row["lesion_voxels"]) == pytest.approx(3 * np.count_nonzero(truth), rel=0.25)
+    assert row["dicom_seg"] and row["dicom_report"]
+
+
+def test_a_row_says_what_a_study_lacks_and_gives_no_size_for_what_it_cannot_show():
+    manifest = open_bundle(RELEASED / "volumes/store").manifest
+    lacking = Prediction(
+        input="a",
+        version="v",
+        members={},
+        lesions={"whole_tumour": {"volume_ml": 3.0}},
+        missing_sequences=("t1", "t1ce"),
+        not_assessable={"enhancing": "It needs t1ce."},
+        expected_dice=0.7,
+    )
+    (row,) = csv.DictReader(
+        predictions_table(manifest, [row_of(lacking)], False).decode().splitlines()
+    )
+    assert (row["missing_sequences"], row["expected_dice"]) == ("t1 t1ce", "0.7")
+    assert (row["not_assessable"], row["enhancing_volume_ml"]) == ("enhancing: It needs t1ce.", "")
 
 
 def test_a_worker_is_sent_the_files_that_it_lacks_with_their_companions(tmp_path):

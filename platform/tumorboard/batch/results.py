@@ -1,8 +1,9 @@
 """Answering one shard: a row of the table for each scan, and the files that go with it."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from typing import Any
+from functools import partial
+from typing import Any, TypeVar
 
 from tumorboard.batch.shards import Copy, Shard
 from tumorboard.errors import ScanError, TumorboardError
@@ -19,6 +20,7 @@ from tumorboard.scans import ScanSource, read_scan
 from tumorboard.scans.mask_files import RTSTRUCT, SEG
 
 Row = dict[str, Any]
+Ran = TypeVar("Ran")
 OK = "ok"
 CHOICE_SEPARATOR = " | "
 EACH_LESION = "each_lesion"
@@ -46,18 +48,34 @@ def answer_shard(
     def answer(fusion_input: FusionInput) -> ScanResult:
         return result_of(predictor.fusion(fusion_input), options)
 
+    def by_slices(source: ScanSource) -> Prediction:
+        scan, explain = read_scan(source.located(locate)), options.explain
+        return predictor.predict(
+            scan, all_members=options.all_members, explain=explain, slices=options.slices or False
+        )
+
+    def outcome(
+        source: ScanSource, ran: Ran | Exception, finish: Callable[[Ran], ScanResult]
+    ) -> ScanResult:
+        if isinstance(ran, TumorboardError) and not isinstance(ran, ScanError):
+            raise ran  # a damaged bundle is no fault of this scan's
+        result = ran if isinstance(ran, Exception) else attempt(finish, ran)
+        return _failed(Failure.of(source.name, result)) if isinstance(result, Exception) else result
+
     with scratch_folder() as scratch:
         found, locate = shard.open(scratch, predictor.preprocess.sequences, copy)
         yield from (_failed(Failure(*problem)) for problem in found.problems)
+        if options.slices:
+            for source in found.sources:
+                yield outcome(
+                    source, attempt(by_slices, source), partial(result_of, options=options)
+                )
+            return
         prepared = [attempt(prepare, source) for source in found.sources]
     ready = [(one, options) for one in prepared if isinstance(one, Prepared)]
     fusion_inputs = iter(attempt_batch(predictor.run_members, ready))
     for source, one in zip(found.sources, prepared, strict=True):
-        ran = one if isinstance(one, Exception) else next(fusion_inputs)
-        if isinstance(ran, TumorboardError) and not isinstance(ran, ScanError):
-            raise ran  # a damaged bundle is no fault of this scan's
-        result = ran if isinstance(ran, Exception) else attempt(answer, ran)
-        yield _failed(Failure.of(source.name, result)) if isinstance(result, Exception) else result
+        yield outcome(source, one if isinstance(one, Exception) else next(fusion_inputs), answer)
 
 
 def row_of(prediction: Prediction) -> Row:

@@ -51,7 +51,7 @@ def predict_into(
         raise TumorboardError("--pool joins the classes of slices; this model gives no class.")
     _refuse_own_files(inputs, out)
     preprocessing = bundle.manifest.panels[0].preprocessing
-    size = _PICTURES_IN_A_SHARD if preprocessing.dimensions == 2 else 1
+    size = _PICTURES_IN_A_SHARD if preprocessing.dimensions == 2 and not options.slices else 1
 
     def shards_in(scratch: Path) -> list[Shard]:
         return make_shards(inputs, scratch, preprocessing.channels.names, series or {}, size)

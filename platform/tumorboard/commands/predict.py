@@ -37,6 +37,13 @@ def add_answer_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("--explain", action="store_true", help="write Grad-CAM and uncertainty")
     parser.add_argument("--rtstruct", action="store_true", help="for DICOM, write an RTSTRUCT too")
     parser.add_argument(
+        "--slices",
+        nargs="?",
+        const="axial",
+        choices=["axial", "coronal", "sagittal"],
+        help="run a model of pictures through volumes, slice by slice (axial)",
+    )
+    parser.add_argument(
         "--series",
         action="append",
         default=[],
@@ -47,8 +54,12 @@ def add_answer_arguments(parser: ArgumentParser) -> None:
 
 def options_of(arguments: Namespace, bundle: "Bundle") -> "PredictOptions":
     from tumorboard.inference.router import PredictOptions
+    from tumorboard.inference.slices import plane_of
 
-    return PredictOptions(arguments.all_members, arguments.explain, rtstruct=arguments.rtstruct)
+    plane = plane_of(arguments.slices, bundle.manifest.panels[0].preprocessing.dimensions)
+    return PredictOptions(
+        arguments.all_members, arguments.explain, rtstruct=arguments.rtstruct, slices=plane
+    )
 
 
 def run(arguments: Namespace) -> None:
@@ -101,6 +112,6 @@ def summarise(
         f"refused: see {out}/{TABLE_FILE}"
     )
     if lacking := sum(bool(row.get("missing_sequences")) for row in rows):
-        print(f"{lacking} lacked a sequence: see the columns missing_sequences and expected_dice.")
+        print(f"{lacking} lacked a sequence: see the column missing_sequences.")
     for note in (note for panel in bundle.manifest.panels for note in panel.task.notes()):
         print(note)

@@ -16,7 +16,6 @@ from tumorboard.scans.limits import MAX_HEADER_BYTES
 from tumorboard.scans.sequence_files import split_sequence
 from tumorboard.scans.sequences import OTHER
 from tumorboard.scans.series import Coverage, DicomSeries, NamedBy, is_localiser
-from tumorboard.scans.series_descriptions import weighting_in
 
 SIDECAR_SUFFIXES = (".json", ".bval", ".bvec")
 _RESAMPLED = re.compile(r"(_(Eq|Tilt|Crop))+_\d+$")
