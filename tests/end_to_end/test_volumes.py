@@ -24,7 +24,7 @@ from support.sandbox import (
     write_table,
 )
 from tumorboard.bundles.bundle import Bundle
-from tumorboard.inference.members import Member
+from tumorboard.inference.members import Members
 
 AFFINE = np.array([[1.0, 0, 0, -20], [0, 1.5, 0, 7], [0, 0, 2, 3], [0, 0, 0, 1]])
 
@@ -107,10 +107,13 @@ def test_later_members_see_only_what_the_first_wave_suspects(volumes, tmp_path, 
         copy_as(volumes.model.bundle.folder, "focused", tmp_path, panels=panels)
     )
     monkeypatch.setattr("tumorboard.ensemble.cascade._FAINT", 0.9)
-    seen, run_waiting = [], Member.__call__
-    monkeypatch.setattr(
-        Member, "__call__", lambda *given: seen.append(given[1][0].size) or run_waiting(*given)
-    )
+    seen, run = [], Members.run
+
+    def recording(members, wave, *more):
+        seen.extend(images[0].size for images in wave.values())
+        return run(members, wave, *more)
+
+    monkeypatch.setattr(Members, "run", recording)
     scan = write_nifti(tmp_path / "head.nii", head(105)[0], AFFINE)
     focused = model.predict(scan)
     whole = model.predict(scan, all_members=True)
@@ -146,4 +149,6 @@ def test_a_dicom_series_over_http_gives_a_dicom_seg_of_its_own_study(volumes, ur
         assert np.array_equal(nibabel.Nifti1Image.from_bytes(nifti).dataobj, expected.mask)
         seg = pydicom.dcmread(io.BytesIO(base64.b64decode(reply["dicom_seg"]["base64"])))
         assert (seg.Modality, seg.StudyInstanceUID) == ("SEG", source.StudyInstanceUID)
+        report = pydicom.dcmread(io.BytesIO(base64.b64decode(reply["dicom_report"]["base64"])))
+        assert (report.Modality, report.StudyInstanceUID) == ("SR", source.StudyInstanceUID)
         assert reply["lesions"] == expected.lesions

@@ -177,12 +177,14 @@ def test_a_refusal_to_store_keeps_the_answers_and_stops_no_other_study(
     server, proxy, tmp_path, capsys, fault, cause
 ):
     broken, sound = (tags["StudyInstanceUID"] for tags, _ in server.studies)
+    statuses = {f"{broken}/series/": 500, "/1.2.4/": 404}
     proxy.fault = lambda method, path: (
-        fault if method == "POST" else 500 if f"{broken}/series/" in path else None
+        fault if method == "POST" else next((statuses[at] for at in statuses if at in path), None)
     )
-    assert run(tmp_path, "1.2.3", broken, sound, "--send") == 1
+    assert run(tmp_path, "1.2.3", "1.2.4", broken, sound, "--send") == 1
     assert "1 result(s) were not stored" in capsys.readouterr().err
-    unknown, unfetched, answered = rows_in(tmp_path)
+    unknown, unlisted, unfetched, answered = rows_in(tmp_path)
+    assert "HTTP 404" in unlisted["status"]
     assert "no such study" in unknown["status"] and "HTTP 500" in unfetched["status"]
     assert cause in answered["pacs"] and (tmp_path / answered["dicom_seg"]).exists()
 

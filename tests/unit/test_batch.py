@@ -24,7 +24,7 @@ from tumorboard.cli import main
 from tumorboard.datasets.phantoms import draw_phantom
 from tumorboard.errors import TumorboardError
 from tumorboard.inference.fusion import Fusion
-from tumorboard.inference.members import Member
+from tumorboard.inference.members import Members
 from tumorboard.inference.prediction import Failure, Prediction
 from tumorboard.inference.predictor import Predictor
 from tumorboard.inference.preprocess import Preprocess
@@ -157,19 +157,20 @@ def test_names_at_the_file_systems_limit_get_outputs_that_fit(bundle, tmp_path):
     assert mask_widths(out) == [80] * 3 and len({row["uncertainty_map"] for row in rows}) == 3
 
 
-@pytest.mark.parametrize("stage", [Preprocess, Member, Fusion])
+@pytest.mark.parametrize("stage", [Preprocess, Members, Fusion])
 def test_any_exception_for_one_scan_is_its_own_row(bundle, tmp_path, monkeypatch, stage):
-    scans, work = write_scans(tmp_path / "in", 3), stage.__call__
+    method = "run" if stage is Members else "__call__"
+    scans, work = write_scans(tmp_path / "in", 3), getattr(stage, method)
     (image, *_) = Preprocess(bundle)(read_scan(source_of(scans / "1.png"))).images.values()
 
-    def failing(self, given):
-        if stage is Member:
-            is_it = any(np.array_equal(one, image) for one in given)
+    def failing(self, given, *more):
+        if stage is Members:
+            is_it = any(np.array_equal(one, image) for images in given.values() for one in images)
         else:
             is_it = getattr(given, "origin", given).name.endswith("1.png")
-        return 1 / 0 if is_it else work(self, given)
+        return 1 / 0 if is_it else work(self, given, *more)
 
-    monkeypatch.setattr(stage, "__call__", failing)
+    monkeypatch.setattr(stage, method, failing)
     cause = f"{scans}/1.png: it could not be answered. ZeroDivisionError: division by zero."
     rows = predict(bundle, scans, Folder(tmp_path / "out"))
     assert [row["status"] for row in rows] == ["ok", cause, "ok"]

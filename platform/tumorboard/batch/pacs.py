@@ -97,7 +97,7 @@ class Pacs:
 
         found = self._all_pages(search, _SERIES, _MOST_SERIES)
         if len(found) > _MOST_SERIES:
-            raise LimitError(f"{study}: it has more than {_MOST_SERIES:,} series. Leave it out.")
+            raise LimitError(f"The study has more than {_MOST_SERIES:,} series. Leave it out.")
         return [
             ListedSeries(
                 uid,

@@ -11,7 +11,7 @@ import pydicom
 from tumorboard.batch.pacs import ListedSeries, Pacs, PacsError
 from tumorboard.batch.results import DICOM_COLUMNS, Row
 from tumorboard.batch.shards import Copy, LocalShard, Shard, renamed
-from tumorboard.errors import TumorboardError, did_you_mean
+from tumorboard.errors import LimitError, TumorboardError, did_you_mean
 from tumorboard.keys import key_of
 from tumorboard.scans import Found, find_scans
 from tumorboard.scans.acquisition import Overrides, checked_overrides
@@ -28,6 +28,7 @@ QUERY_KEYS = (
     "AccessionNumber", "ModalitiesInStudy", "PatientBirthDate", "PatientID", "PatientName",
     "ReferringPhysicianName", "StudyDate", "StudyDescription", "StudyID", "StudyTime",
 )  # fmt: skip
+_UNKNOWN = "the PACS has no such study. Check its UID."
 _UID = re.compile(r"[0-9]+(\.[0-9]+)+")
 
 
@@ -84,15 +85,17 @@ def pacs_shards(
     shards: list[Shard] = []
     given, keys = checked_overrides(overrides), set[str]()
     for study in dict.fromkeys([*studies, *(pacs.studies(query, most) if query else ())]):
-        listed = pacs.series(study)
+        try:
+            listed = pacs.series(study)
+            cause = "it has no anatomical MR or CT series." if listed else _UNKNOWN
+        except (PacsError, LimitError) as error:
+            pacs.check()
+            listed, cause = [], str(error)
         keys.update(key for one in listed for key in _keys(one))
         if wanted := tuple(one for one in listed if _may_be_wanted(one, given)):
             shards.append(PacsShard(pacs, study, wanted, overrides))
         else:
-            cause = (
-                "it has no anatomical MR or CT series" if listed else "the PACS has no such study"
-            )
-            shards.append(LocalShard((), {}, {}, ((study, f"{study}: {cause}."),)))
+            shards.append(LocalShard((), {}, {}, ((study, f"{study}: {cause}"),)))
     if not shards:
         raise TumorboardError("No study in the PACS matches the query.")
     refuse_unused(overrides, keys)

@@ -1,6 +1,7 @@
 """Predict for studies in a PACS, and store the results there."""
 
 from argparse import ArgumentParser, Namespace
+from collections import Counter
 from functools import partial
 
 from tumorboard.commands.arguments import MODEL_HELP
@@ -55,10 +56,9 @@ def run(arguments: Namespace) -> None:
     )
     summarise(rows, bundle, out, pacs.url, screen)
     if arguments.send:
-        outcomes = [row["pacs"] for row in rows if row["pacs"]]
-        stored, there = map(outcomes.count, (pacs_studies.STORED, pacs_studies.ALREADY_THERE))
+        outcomes = Counter(row["pacs"] for row in rows if row["pacs"])
+        stored = outcomes.pop(pacs_studies.STORED, 0)
+        there = outcomes.pop(pacs_studies.ALREADY_THERE, 0)
         print(f"{stored} stored in the PACS, and {there} already there.")
-        if causes := [
-            o for o in outcomes if o not in (pacs_studies.STORED, pacs_studies.ALREADY_THERE)
-        ]:
-            raise PacsError(f"{len(causes)} result(s) were not stored. {causes[0]}")
+        if outcomes:
+            raise PacsError(f"{outcomes.total()} result(s) were not stored. {next(iter(outcomes))}")
