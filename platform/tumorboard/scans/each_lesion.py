@@ -1,7 +1,6 @@
 """The place and size of each lesion in a mask."""
 
 import math
-from dataclasses import replace
 from typing import Literal
 
 import numpy as np
@@ -9,7 +8,6 @@ import numpy as np
 from tumorboard.scans.diameters import perpendicular, widest_slice
 from tumorboard.scans.geometry import placement
 from tumorboard.scans.lesions import bounding_box
-from tumorboard.scans.midline import Plane
 from tumorboard.scans.orientation import Orientation
 from tumorboard.scans.scan import Grid
 from tumorboard.schema import Record
@@ -55,9 +53,9 @@ def number_lesions(mask: np.ndarray) -> np.ndarray:
     return numbered
 
 
-def list_lesions(mask: np.ndarray, grid: Grid, midline: Plane | None = None) -> tuple[Lesion, ...]:
+def list_lesions(mask: np.ndarray, grid: Grid) -> tuple[Lesion, ...]:
     """The largest lesions of a mask, largest first. Their sides need `grid.midline`."""
-    return measure_numbered(number_lesions(mask), replace(grid, midline=midline or grid.midline))
+    return measure_numbered(number_lesions(mask), grid)
 
 
 def measure_numbered(
