@@ -1,5 +1,7 @@
 """From strokes of the brush to data that the audit, and so `train`, reads."""
 
+import io
+
 import nibabel
 import numpy as np
 from PIL import Image
@@ -21,6 +23,7 @@ from page.steps import (
     unzipped,
 )
 from released.study_phantoms import write_study
+from scans.scan_files import write_dicom_series
 from tumorboard.scans import read_mask, read_scan, source_of
 
 
@@ -101,6 +104,25 @@ def test_corrected_pictures_keep_their_pixels_masks_and_classes(page, url_of, tm
     saved = read_scan(cases["ring"].source)
     assert np.array_equal(saved.array[0], Image.open(PICTURES / "ring.png"))
     assert np.array_equal(read_mask(cases["ring"].mask, saved) > 0, expected)
+
+
+def test_a_mirrored_dicom_slice_and_a_label_over_255_are_corrected_in_place(page, url_of, tmp_path):
+    pixels = np.array(Image.open(PICTURES / "ring.png"), np.int16)
+    write_dicom_series(tmp_path / "in", pixels.T[..., None], np.diag([2.0, -2, 5, 1]))
+    (file,) = (tmp_path / "in").iterdir()
+    sent = read_scan(source_of(file))
+    answered(page, url_of("large labels"), file)
+    expected = np.array(Image.open(io.BytesIO(downloaded(page, "#downloads button")[1])))
+    assert expected.shape == pixels.shape and expected.max() == 1002
+    choose(page, "#brush", "Paint nodule")
+    stroke(page, (96, 88), (5, 70), (12, 70))
+    expected[3:15, 87 - 72 : 87 - 67] = 1002  # its columns run to the patient's right
+    name, content = downloaded(page, "#downloads button")
+    (tmp_path / name).write_bytes(content)
+    assert np.array_equal(read_mask(tmp_path / name, sent), expected)
+    _, scheme, (case,) = saved_audit(page, tmp_path / "saved")
+    assert scheme.labels == {1002: "nodule"}
+    assert np.array_equal(read_mask(case.mask, sent), expected)
 
 
 def test_a_finger_paints_on_a_phone(page, url_of):

@@ -2,6 +2,7 @@
 
 import gzip
 
+import nibabel
 import numpy as np
 import pytest
 import tifffile
@@ -21,6 +22,13 @@ def dicom(folder, array):
     return folder / "series"
 
 
+def unplaced(folder, array):
+    image = nibabel.Nifti1Image(array, None)
+    image.header.set_zooms((1, 2, 3))
+    nibabel.save(image, folder / "a.nii")
+    return folder / "a.nii"
+
+
 WRITERS = {
     "16 bits": lambda folder: tiff(folder, picture().astype(np.uint16) * 200),
     "fractions": lambda folder: tiff(folder, picture().astype(np.float32) / 7 - 3),
@@ -28,6 +36,7 @@ WRITERS = {
     "one DICOM slice": lambda folder: dicom(folder, phantom()[..., 4:5]),
     "DICOM series": lambda folder: dicom(folder, phantom()),
     "32 bits": lambda folder: write_nifti(folder / "a.nii", phantom().astype(np.int32) - 9),
+    "no orientation": lambda folder: unplaced(folder, phantom().astype(np.int16)),
     "NRRD": lambda folder: write_itk(folder / "a.nrrd", phantom().astype(np.int16)),
 }
 
@@ -40,6 +49,7 @@ def test_no_voxel_moves_or_changes_and_no_name_is_carried(kind, tmp_path):
     (saved := tmp_path / f"saved{suffix}").write_bytes(content)
     again = read(saved)
     assert np.array_equal(align(again.array, again.grid, scan.grid, "it"), scan.array)
+    assert (again.grid.affine is None) == (scan.grid.affine is None)
     assert again.channels == scan.channels
     assert sorted(again.grid.spacing or ()) == pytest.approx(sorted(scan.grid.spacing or ()))
     for channel, values in zip(view.channels, scan.array, strict=True):

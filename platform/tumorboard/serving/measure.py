@@ -29,7 +29,8 @@ def measure(
     mask = scheme.encode(read.array[0], _NAME)
     grid = Grid(mask.shape) if in_pixels else replace(read.grid, header=None, midline=midline)
     regions = {name: np.isin(mask, values) for name, values in scheme.regions.items()}
-    suffix, content = next(iter(encode_mask(mask, grid, scheme.labels).items()))
+    # NIfTI where a slice has both: as a PNG it would lose its place, and might be turned.
+    suffix, content = encode_mask(mask, grid, scheme.labels).popitem()
     return {
         "mask": encoded_file(suffix, content) | {"labels": scheme.labels},
         "lesions": {name: measure_lesions(one, grid).model_dump() for name, one in regions.items()},

@@ -68,7 +68,7 @@ class LesionMeasures(Described):
 
 class Measured(Described):
     mask: Mask
-    """The mask as the model would write it."""
+    """As NIfTI; as PNG if it was sent as a picture, or is one slice and `in_pixels` is set."""
     lesions: dict[str, RegionMeasures]
     """By region."""
     each_lesion: dict[str, list[LesionMeasures]]

@@ -49,12 +49,13 @@ def as_nifti(values: np.ndarray, grid: Grid) -> bytes:
     import nibabel
 
     shape, affine = placement(grid)
-    if affine is None:
-        affine = np.diag([*(grid.spacing or (1,) * values.ndim), 1, 1][:4]).astype(float)
-        if values.ndim == 2:  # rows run down the screen, and columns to its right
-            affine[:2] = -affine[[1, 0]]
+    spacing = (*(grid.spacing or (1.0,) * values.ndim), 1.0)[:3]
+    if affine is None and values.ndim == 2:  # rows run down the screen, and columns to its right
+        affine = np.diag([-spacing[0], -spacing[1], 1, 1])[[1, 0, 2, 3]]
     values = values if values.dtype in _NIFTI_TYPES else values.astype(np.float32)
     image = nibabel.Nifti1Image(values.reshape(shape), affine)
+    if affine is None:
+        image.header.set_zooms(spacing)
     image.header.set_xyzt_units("mm" if grid.spacing else "unknown")
     return gzip.compress(image.to_bytes(), compresslevel=1, mtime=0)
 

@@ -20,34 +20,56 @@ function forEachVoxel({ dimsRAS = [], img2RASstart = [], img2RASstep = [] }, vis
   }
 }
 
-/**
- * @param {NVImage} mask
- * @param {Uint8Array} drawing
- * @param {number[]} values The label for each byte.
- */
-export function draw(mask, drawing, values) {
-  const voxels = mask.img ?? [];
-  forEachVoxel(mask, (inFile, inDrawing) => {
-    drawing[inDrawing] = voxels[inFile] && values.indexOf(voxels[inFile]);
-  });
+export class MaskFile {
+  /**
+   * @param {NVImage} image
+   * @param {ArrayBuffer} header Kept as it came, as NiiVue would give a place to one without.
+   * @param {number[]} values The label for each byte of the drawing.
+   */
+  constructor(image, header, values) {
+    this.image = image;
+    this.header = header;
+    this.values = values;
+    this.voxels = /** @type {Uint8Array<ArrayBuffer> | Uint16Array<ArrayBuffer>} */ (image.img);
+  }
+
+  /**
+   * @param {Blob} gzipped
+   * @param {number[]} values
+   */
+  static async read(gzipped, values) {
+    const bytes = await through(gzipped, new DecompressionStream("gzip"));
+    const file = new File([bytes], "mask.nii");
+    const image = await niivue.NVImage.loadFromFile({ file, cal_min: 0, cal_max: 1 });
+    return new MaskFile(image, await bytes.slice(0, image.hdr?.vox_offset).arrayBuffer(), values);
+  }
+
+  /** @param {Uint8Array} drawing */
+  copyTo(drawing) {
+    const { voxels, values } = this;
+    forEachVoxel(this.image, (inFile, inDrawing) => {
+      drawing[inDrawing] = voxels[inFile] && values.indexOf(voxels[inFile]);
+    });
+  }
+
+  /**
+   * Gives the gzipped file, if that changed it.
+   * @param {Uint8Array} drawing
+   */
+  copyFrom(drawing) {
+    const { voxels, values } = this;
+    let changed = false;
+    forEachVoxel(this.image, (inFile, inDrawing) => {
+      if (voxels[inFile] === values[drawing[inDrawing]]) return;
+      voxels[inFile] = values[drawing[inDrawing]];
+      changed = true;
+    });
+    return changed ? through(new Blob([this.header, voxels]), new CompressionStream("gzip")) : null;
+  }
 }
 
 /**
- * Copies the drawing to the mask, and gives the mask as gzipped NIfTI if that changed it.
- * @param {NVImage} mask
- * @param {Uint8Array} drawing
- * @param {number[]} values
+ * @param {Blob} file
+ * @param {GenericTransformStream} stream
  */
-export function takeStrokes(mask, drawing, values) {
-  /** @type {Record<number, number>} */
-  const voxels = mask.img ?? [];
-  let changed = false;
-  forEachVoxel(mask, (inFile, inDrawing) => {
-    if (voxels[inFile] === values[drawing[inDrawing]]) return;
-    voxels[inFile] = values[drawing[inDrawing]];
-    changed = true;
-  });
-  if (!changed) return null;
-  const file = new Blob([/** @type {BlobPart} */ (mask.toUint8Array())]);
-  return new Response(file.stream().pipeThrough(new CompressionStream("gzip"))).blob();
-}
+const through = (file, stream) => new Response(file.stream().pipeThrough(stream)).blob();

@@ -1,7 +1,7 @@
 /** NiiVue, showing one scan with its mask and one of its maps. */
 
 import { element } from "./dom.js";
-import { draw, takeStrokes } from "./drawing.js";
+import { MaskFile } from "./drawing.js";
 import { decoded } from "./files.js";
 import { tiles } from "./tiles.js";
 
@@ -39,7 +39,7 @@ export class Viewer {
   });
   /** @type {Map<EncodedFile, Promise<NVImage>>} */
   #loaded = new Map();
-  /** @type {NVImage | null} */
+  /** @type {MaskFile | null} */
   #mask = null;
   /** The label for each byte of the drawing. */
   #values = [0];
@@ -107,16 +107,16 @@ export class Viewer {
 
   /** @param {Blob} file */
   async showMask(file) {
-    this.#mask = await load(file, [0, 1]);
+    this.#mask = await MaskFile.read(file, this.#values);
     if (!this.nv.drawBitmap) this.nv.createEmptyDrawing();
-    if (this.nv.drawBitmap) draw(this.#mask, this.nv.drawBitmap, this.#values);
+    if (this.nv.drawBitmap) this.#mask.copyTo(this.nv.drawBitmap);
     this.nv.refreshDrawing();
   }
 
   /** The mask's file, if it has been painted on since the last call. */
   takeStrokes() {
     const drawing = this.nv.drawBitmap;
-    return this.#mask && drawing && takeStrokes(this.#mask, drawing, this.#values);
+    return drawing && this.#mask?.copyFrom(drawing);
   }
 
   /** The place in the legend of the label under the crosshair; -1 for none. */
