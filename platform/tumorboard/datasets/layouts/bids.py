@@ -1,6 +1,5 @@
 """BIDS: a case for each subject and session, with its mask under derivatives/."""
 
-import csv
 import re
 from collections import defaultdict
 from pathlib import Path
@@ -11,6 +10,7 @@ from tumorboard.datasets.layouts.declared_labels import scheme_of_regions
 from tumorboard.datasets.layouts.entries import study_entry
 from tumorboard.datasets.layouts.folders import part_in
 from tumorboard.datasets.layouts.pairing import complain_of_lone_mask, only_mask
+from tumorboard.datasets.table import read_table
 from tumorboard.datasets.tree import Tree
 from tumorboard.errors import TumorboardError
 from tumorboard.scans import is_mask_name, sequence_name, stem_of
@@ -89,21 +89,24 @@ def _read_label_names(tree: Tree, collected: Collected) -> None:
     """From the `dseg.tsv` at the top of the masks' own folder of derivatives."""
     above = {folder for case in collected.cases if case.mask for folder in case.mask.parents}
     tables = [f for f in tree.listing.files if f.name == "dseg.tsv" and f.parent in above]
-    named = []
-    for table in tables:
-        try:
-            with table.open(encoding="utf-8-sig", newline="") as text:
-                rows = csv.DictReader(text, delimiter="\t")
-                named.append({row["name"].strip(): int(row["index"]) for row in rows})
-            collected.scheme = scheme_of_regions(named[0], table.name)
-        except (OSError, ValueError, KeyError, TypeError, AttributeError, csv.Error) as error:
-            raise TumorboardError(
-                f"{tree.name_of(table)}: its labels cannot be read. Save it as UTF-8, with the "
-                "columns 'index' and 'name' and tabs between them."
-            ) from error
-        if named[-1] != named[0]:
+    declared = [_label_values(table) for table in tables]
+    for table, values in zip(tables, declared, strict=True):
+        if values != declared[0]:
             raise TumorboardError(
                 f"{tree.name_of(table)}: its labels are not those of {tree.name_of(tables[0])}. "
                 "Keep one set of masks."
             )
+        try:
+            collected.scheme = scheme_of_regions(values, table.name)
+        except ValueError as error:
+            raise TumorboardError(f"{tree.name_of(table)}: {error}. Correct it.") from error
     collected.accounted.update(tables)
+
+
+def _label_values(table: Path) -> dict[str, list[str]]:
+    headings, values = {"label": "name", "case": "index"}, defaultdict(list)
+    for row in read_table(
+        table, lambda found: headings.keys() <= {*found}, "'index' and 'name'", headings
+    ).rows:
+        values[row["label"] or f"label_{row['case']}"].append(row["case"])
+    return values
