@@ -64,7 +64,7 @@ def collect(tree: Tree) -> Collected:
             paired.append((entry, None))
         elif file_of_mask := only_mask(tree, entry, list(masks_of[place]), collected):
             paired.append((entry, file_of_mask))
-    add_paired_cases(paired, collected)
+    add_paired_cases(paired, collected, class_is_enough=True)
     return collected
 
 
