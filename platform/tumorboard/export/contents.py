@@ -1,7 +1,7 @@
 """What a bundle holds besides its members. None of it names a patient."""
 
 from collections.abc import Iterable
-from importlib.metadata import version
+from importlib.metadata import distributions
 from pathlib import Path
 
 import numpy as np
@@ -24,7 +24,7 @@ from tumorboard.preprocess.resample import resize
 
 _LIBRARIES = (
     "tumorboard ray torch timm segmentation-models-pytorch monai onnxruntime openvino hnswlib "
-    "pygad numpy"
+    "pygad numpy onnxruntime-gpu"
 )
 _PICTURE_SIDE = 96
 
@@ -70,4 +70,4 @@ def summary_of(audit: Audit, split: Split) -> DataSummary:
 
 
 def libraries() -> dict[str, str]:
-    return {name: version(name) for name in _LIBRARIES.split()}
+    return {name: one.version for name in _LIBRARIES.split() for one in distributions(name=name)}

@@ -71,8 +71,8 @@ def _as_acquired(
         return within(limit, channels, *[side] * dimensions).to(images.device, non_blocking=True)
 
     for axis in range(2, images.ndim) if amounts.blur else ():
-        around = (images.roll(1, axis) + images + images.roll(-1, axis)) / 3
-        images = torch.where(drawn(1).abs() < amounts.blur / dimensions, around, images)
+        chosen = drawn(1).abs() < amounts.blur / dimensions
+        images = torch.where(chosen, _smeared(images, axis), images)
     if amounts.bias:
         mode = "bilinear" if dimensions == 2 else "trilinear"
         images = images * functional.interpolate(
@@ -98,16 +98,27 @@ def vary_sequences(
         shape = (len(images), channels, *[1] * (images.ndim - 2))
         return torch.rand(shape, generator=random).to(images.device, non_blocking=True)
 
-    if amounts.unenhanced and enhancing and {"t1", "t1ce"} <= set(sequences):
-        before, after = (images[:, sequences.index(name)] for name in ("t1", "t1ce"))
-        plain = drawn(1)[:, 0] < amounts.unenhanced
-        after.copy_(torch.where(plain, before, after))
-        for region in enhancing:
-            targets[:, region] *= ~plain
+    if (amounts.fading or amounts.unenhanced) and targets.ndim == images.ndim:
+        lesion = targets.amax(1, keepdim=True)
+        for axis in range(2, images.ndim):
+            lesion = _smeared(lesion, axis)
+        if enhancing and {"t1", "t1ce"} <= set(sequences):
+            before, after = (images[:, sequences.index(name)] for name in ("t1", "t1ce"))
+            plain = (drawn(1)[:, 0] < amounts.unenhanced) & (before > 0)
+            after.lerp_(before, plain * (after > 0) * (2 * lesion[:, 0]).clamp_max(1))
+            for region in enhancing:
+                targets[:, region] *= ~plain
+        # Tissue is at one, so a power under one draws the lesion toward it.
+        powers = 1 - amounts.fading * (2 * drawn(len(sequences)) - 1).clamp_min(0) * lesion
+        images = images.clamp_min(0) ** powers
     present = images.amax(tuple(range(2, images.ndim)), keepdim=True) > 0
     lots = drawn(len(sequences)) * present
     spared = (lots == lots.amax(1, keepdim=True)) | (drawn(1) >= amounts.missing)
     return images * (spared | (lots >= _CHANCE_TO_BE_LEFT_OUT)), targets
+
+
+def _smeared(images: torch.Tensor, axis: int) -> torch.Tensor:
+    return (images.roll(1, axis) + images + images.roll(-1, axis)) / 3
 
 
 def diffuse(images: torch.Tensor, steps: int = 5, edge: float = 0.25) -> torch.Tensor:

@@ -30,8 +30,10 @@ class Augmentation(Record):
     noise: Share = 0
     missing: Annotated[float, Field(ge=0.05, le=1)] = 0.4
     """The share of studies that may lose some of their sequences."""
+    fading: Annotated[float, Field(ge=0, le=0.9)] = 0
+    """The share of its contrast that a lesion may lose in each sequence."""
     unenhanced: Share = 0
-    """The share of studies whose T1c is replaced by their T1, and whose tumour does not enhance."""
+    """The share of studies whose tumour is made not to enhance, by giving its T1c its T1."""
     flip: bool | None = None
     """Left to right. With None, unless the labels depend on the side."""
 
