@@ -22,7 +22,7 @@ from tumorboard.members.spec import IOSpec, MemberSpec
 from tumorboard.planning.fine_tuning import BaseBundle
 from tumorboard.planning.hardware import Hardware, Speed
 from tumorboard.planning.members import candidates, choose_tasks, ensembles_of, name_members
-from tumorboard.planning.planner import FOR_PICTURES, Planner
+from tumorboard.planning.planner import FOR_PICTURES, FOR_STUDIES, Planner
 from tumorboard.planning.preprocessing import choose_preprocessing
 from tumorboard.preprocess.preprocessing import Preprocessing
 from tumorboard.preprocess.texture import TEXTURE
@@ -115,7 +115,7 @@ def make_plan(
     tasks = choose_tasks(job, audit, [audited.case for audited in split.train])
     cases = split.train + split.validation
     planner = Planner(tasks, cases, audit.dimensions, hardware, speed, seconds)
-    job = _settled(job, planner)
+    job = _settled(job, planner, audit)
     # Dealt over all cases, so that every task holds out the same patients.
     groups = [{audited.group for audited in split.validation}]
     if job.folds and job.folds > 1:
@@ -151,7 +151,7 @@ def make_plan(
     return Plan(job, audit, split, hardware, speed, plans)
 
 
-def _settled(job: Job, planner: Planner) -> Job:
+def _settled(job: Job, planner: Planner, audit: Audit) -> Job:
     """A job that lists its members gets what it says, and no more."""
     automatic = not job.members
     folds = job.folds or (planner.folds() if automatic and not job.last_fit else 1)
@@ -162,9 +162,9 @@ def _settled(job: Job, planner: Planner) -> Job:
         "last_fit": automatic and folds == 1 if job.last_fit is None else job.last_fit,
         "members": tuple(spec for specs in by_task.values() for spec in specs),
     }
-    if automatic and planner.dimensions == 2:
-        given = job.augment.model_dump(exclude_unset=True)
-        update["augment"] = FOR_PICTURES.model_copy(update=given)
+    if automatic and (planner.dimensions == 2 or audit.channels.optional):
+        chosen = FOR_PICTURES if planner.dimensions == 2 else FOR_STUDIES
+        update["augment"] = chosen.model_copy(update=job.augment.model_dump(exclude_unset=True))
     return job.model_copy(update=update)
 
 
