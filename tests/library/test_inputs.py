@@ -77,7 +77,7 @@ def test_a_study_in_memory_gives_its_files_answer(volume_model, study, kind):
     geometry = {"affine": nibabel.load(study["t1"]).affine} if kind == "arrays" else {}
     answer = volume_model.predict([*images.values()] if kind == "list" else images, **geometry)
     assert_same_answer(answer, volume_model.predict(study.values()))
-    assert str(cache_folder()) not in answer.input
+    assert str(cache_folder()) not in f"{answer.input} {answer.chosen_series} {answer.repairs}"
 
 
 @given(

@@ -56,8 +56,7 @@ def read_input(
             scan = read_scan(source)
         except ScanError as error:
             raise type(error)(reader.shown(str(error))) from error.__cause__
-    with blamed_on(name := reader.shown(scan.name)):
-        return replace(scan, name=name, grid=geometry.on_picture(scan.grid))
+    return replace(scan, name=reader.shown(scan.name), grid=geometry.on_picture(scan.grid))
 
 
 @dataclass(frozen=True)
@@ -80,7 +79,7 @@ class _Reader:
             raise ScanError(
                 f"{_UNNAMED}: the dictionary is empty. Give an image for each sequence."
             )
-        # In the order of files, as the first one's grid is the answer's.
+        # In the order that files are put in, which may decide whose grid the answer has.
         order = list(dict.fromkeys([*SEQUENCES, *self.sequences]))
         parts: list[Part] = []
         for key, item in given.items():
