@@ -108,6 +108,12 @@ def test_a_mask_is_measured_as_the_models_own_was(url_of, tmp_path):
     assert not undescribed(measured, schemas.Measured.model_validate(measured))
     assert measured["each_lesion"]["whole_tumour"][0]["side"] == "left"
     assert all(measured[key] == answer[key] for key in ("lesions", "each_lesion"))
+    stripes = np.indices((8, 10, 12), np.uint8)[1] % 2 * 4
+    sheared = write_nifti(
+        tmp_path / "sheared.nii", stripes, AFFINE + np.eye(4, k=1) * [0, 0, 1.3, 0]
+    )
+    lesions = post(f"{url}/v1/measure", [sheared]).json()["lesions"]
+    assert lesions["enhancing"]["voxels"] == lesions["whole_tumour"]["voxels"] == stripes.sum() / 4
     empty = write_nifti(tmp_path / "empty.nii", np.zeros((4, 5, 6), np.uint8), AFFINE)
     assert post(f"{url}/v1/measure", [empty]).json()["lesions"]["enhancing"]["volume_ml"] == 0
 

@@ -70,7 +70,7 @@ export class Controls {
    */
   inTurn(change) {
     const mine = this.#queue.then(async () => {
-      await attempt(change);
+      await this.viewer.drawnOnce(() => attempt(change));
       if (this.#queue === mine) element("viewer").ariaBusy = "false";
     });
     element("viewer").ariaBusy = "true";

@@ -88,6 +88,18 @@ export class Viewer {
   }
 
   /**
+   * NiiVue would draw after each step, which is slow without a graphics card.
+   * @param {() => Promise<void>} steps
+   */
+  async drawnOnce(steps) {
+    this.nv.isBusy = true;
+    await steps().finally(() => {
+      this.nv.isBusy = false;
+    });
+    this.nv.drawScene();
+  }
+
+  /**
    * Files are decoded when first shown, and keep their window.
    * @param {View["channels"][number]} channel
    * @param {EncodedFile} [map]
