@@ -46,7 +46,7 @@ def test_lesions_are_matched_across_grids_and_positions():
 def test_lesions_that_merge_are_one_and_a_new_neighbour_is_new():
     (merged,) = changes([((-10, 0, 0), 7), ((10, 0, 0), 7)], [((0, 0, 0), 18)]).lesions
     assert (merged.status, merged.parts) == ("matched", (2, 1))
-    assert "in 2 and then 1 pieces" in summary_of(merged)
+    assert "pieces 2 to 1" in summary_of(merged)
     neighbours = changes([((0, 0, 0), 20)], [((0, 0, 0), 10), ((27, 0, 0), 5)]).lesions
     assert [one.status for one in neighbours] == ["matched", "new"]
 

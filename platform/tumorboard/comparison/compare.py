@@ -115,7 +115,7 @@ def compare_scans(
         days=days,
         movement=movement,
         review_reasons=tuple(doubts),
-        picture=draw_changes((before, after), outlines, regions),
+        picture=draw_changes((before, after), movement, outlines, regions),
     )
 
 

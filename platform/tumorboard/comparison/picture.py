@@ -20,12 +20,12 @@ _PLAINEST = ("flair", "t2", "t1ce")
 
 def draw_changes(
     scans: tuple[Scan, Scan],
+    to_before: np.ndarray,
     outlines: Mapping[str, tuple[RegionMask, RegionMask]],
     regions: Mapping[str, RegionChange],
 ) -> bytes:
     """A PNG. Its rows are lesions of the first region, and every region is outlined."""
     first = next(iter(regions), None)
-    to_before = outlines[first][1].to_other if first else np.eye(4)
     rows = _rows(scans[1], regions[first].lesions if first else (), to_before)
     shared = [name for name in scans[1].channels if name in scans[0].channels]
     channel = next((name for name in (*_PLAINEST, *shared) if name in shared), None)

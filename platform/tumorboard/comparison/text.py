@@ -23,7 +23,7 @@ def summary_of(change: LesionChange) -> str:
     notes = [
         "both sides" if sides[-1].side == "both" else sides[-1].side,
         change.status if change.status != "matched" else None,
-        "in {} and then {} pieces".format(*change.parts) if max(change.parts) > 1 else None,
+        "pieces {} to {}".format(*change.parts) if max(change.parts) > 1 else None,
         " to ".join(map(_size, sides)),
     ]
     percent = change.volume_change_percent if change.status == "matched" else None

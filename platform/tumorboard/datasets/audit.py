@@ -11,7 +11,6 @@ from tumorboard.datasets.audited import Audit, AuditedCase, Duplicates
 from tumorboard.datasets.case import Case
 from tumorboard.datasets.clinical import clinical_table, collect_beside, join
 from tumorboard.datasets.consistency import (
-    agree_on_alignment,
     agree_on_channels,
     agree_on_dimensions,
     agree_on_drawn_slices,
@@ -71,7 +70,6 @@ def audit_data(
     channels, found = agree_on_channels(found, problems)
     objections: list[str] = []
     if options.check_sequences:
-        found = agree_on_alignment(found, problems, objections)
         found = agree_on_sequences(found, problems, objections)
     labelling, found = agree_on_labels(found, problems, layout, options, collected.scheme)
     found = agree_on_drawn_slices(found, problems, objections, options.undrawn_slices)

@@ -9,6 +9,15 @@ from tumorboard.datasets.problems import DataProblem
 from tumorboard.errors import ScanError
 from tumorboard.scans import Channels
 
+_SEQUENCE_CHECKS = (
+    ("alignment_doubts", "Look at the study", "studies have sequences that may not be aligned"),
+    (
+        "sequence_faults",
+        "Check which file is which",
+        "scans have channels that are not the sequences they are named as",
+    ),
+)
+
 
 def agree_on_dimensions(
     found: list[Inspected], problems: list[DataProblem]
@@ -40,34 +49,19 @@ def agree_on_channels(
     return channels, kept
 
 
-def agree_on_alignment(
-    found: list[Inspected], problems: list[DataProblem], objections: list[str]
-) -> list[Inspected]:
-    fix = "Look at the study, or overrule this with --set reading.check_sequences=false."
-    faults = {
-        each: DataProblem(
-            each.case.name, "sequences", " ".join(each.alignment_doubts).rstrip("."), fix
-        )
-        for each in found
-        if each.alignment_doubts
-    }
-    what = "studies have sequences that may not be aligned"
-    return _leave_out_a_few(found, faults, len(found), what, problems, objections)
-
-
 def agree_on_sequences(
     found: list[Inspected], problems: list[DataProblem], objections: list[str]
 ) -> list[Inspected]:
-    fix = "Check which file is which, or overrule this with --set reading.check_sequences=false."
-    faults = {
-        each: DataProblem(
-            each.case.name, "sequences", " ".join(each.sequence_faults).rstrip("."), fix
-        )
-        for each in found
-        if each.sequence_faults
-    }
-    what = "scans have channels that are not the sequences they are named as"
-    return _leave_out_a_few(found, faults, len(found), what, problems, objections)
+    """A misplaced sequence may also look misnamed, so alignment is judged first."""
+    for field, check, what in _SEQUENCE_CHECKS:
+        fix = f"{check}, or overrule this with --set reading.check_sequences=false."
+        faults = {
+            each: DataProblem(each.case.name, "sequences", " ".join(own).rstrip("."), fix)
+            for each in found
+            if (own := getattr(each, field))
+        }
+        found = _leave_out_a_few(found, faults, len(found), what, problems, objections)
+    return found
 
 
 def agree_on_drawn_slices(
