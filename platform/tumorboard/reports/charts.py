@@ -5,6 +5,7 @@ import io
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import cycle
 from typing import Any
 
 import matplotlib
@@ -19,6 +20,8 @@ from tumorboard.reports.facts import LEAST_GAIN_DRAWN, search_gain
 from tumorboard.tasks.exhibits import Plot
 
 _MOST_IN_A_LEGEND = 10
+_MARKERS = "ox+^s"
+"""Of several shapes, so that points in the same place do not hide each other."""
 _STYLE: Any = {
     "svg.fonttype": "none",
     "svg.hashsalt": "tumorboard",
@@ -67,7 +70,7 @@ def training_charts(panel: Panel) -> Iterator[Chart]:
     if panel.search_progress and (gain := search_gain(panel)) >= LEAST_GAIN_DRAWN:
         caption = f"The least loss on each island. The search lowered it by {gain:.1%}."
         chart = Chart("The genetic search", caption)
-        with _drawing(chart, "generation", "validation loss") as axes:
+        with _drawing(chart, "generation", "the search's own loss") as axes:
             for island in panel.search_progress:
                 axes.plot(range(1, len(island) + 1), island)
             axes.set_ylim(0, 1.1 * max(map(max, panel.search_progress)))
@@ -83,10 +86,10 @@ def drawn(plot: Plot) -> Chart:
             ends = np.fmin.reduce(heights), np.fmax.reduce(heights)
             axes.vlines(plot.series[0].x, *ends, "lightgrey", zorder=1)
             axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
-        for one in plot.series:
+        for one, marker in zip(plot.series, cycle(_MARKERS)):
             # The space: matplotlib leaves out of the legend a name that starts with "_".
             label = one.name and f" {one.name}"
-            axes.plot(one.x, one.y, "o" * plot.points + "-" * plot.lines, label=label, ms=4)
+            axes.plot(one.x, one.y, marker * plot.points + "-" * plot.lines, label=label, ms=5)
             for text, *point in zip(one.point_labels, one.x, one.y, strict=False):
                 axes.annotate(text, point, (4, -11), textcoords="offset points")
         if plot.top is not None:

@@ -116,8 +116,10 @@ def distinct_methods(
 
 
 def repeats_sentence(methods: Mapping[str, Sequence[str]]) -> str:
-    same = [f"{' and '.join(own)}, the same as {name}" for name, own in methods.items() if own]
-    return f"Rows left out: {'; '.join(same)}." if same else ""
+    same = [f"{', '.join(map(repr, own))} (as {name!r})" for name, own in methods.items() if own]
+    return (
+        f"Left out, with the same weights and score as another: {'; '.join(same)}." if same else ""
+    )
 
 
 def method_table(
@@ -149,6 +151,8 @@ def method_table(
         f"95% intervals are in brackets, and leads are paired by {unit}. A lead whose interval "
         "holds zero may be chance. "
     )
+    if any(one.routing.emphasis for one in results):
+        note += "Where weights differ by region, their mean is shown. "
     if len(panel.members) > 1:
         oracle = oracle_shares([shares[member.name] for member in panel.members])
         rows.append(ExhibitRow("oracle", [*scored(oracle), f"by {unit}", None]))

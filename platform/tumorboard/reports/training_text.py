@@ -53,7 +53,10 @@ def print_plan(
     title += f"{'s' * (hardware.devices > 1)} of {plan.speed.reduced:.0f} GFLOPS"
     title += f", for up to {_duration(seconds)}" if math.isfinite(seconds) else ""
     screen.say(f"\nPlan: {title if count else 'heads only'}", "bold")
-    table = plain_table("member", "task", "input", "starts from", "batch", "rate", "steps")
+    if earlier := plan.job.start_from:
+        screen.say(f"Each member starts from its weights in {earlier}, if it is there.")
+    start = "if new, starts from" if earlier else "starts from"
+    table = plain_table("member", "task", "input", start, "batch", "rate", "steps")
     for member, config in members:
         if source := member.spec.shares:
             table.add_row(member.label, config.task.name, "", f"the weights of {source}")
