@@ -10,8 +10,9 @@ of time. A check that lacks a further library is skipped, and the library is nam
 
 To start at all it needs torch, torchvision, timm, huggingface_hub, numpy, scipy, OpenCV, Pillow,
 PyYAML, safetensors, filelock, pydantic, platformdirs and joblib. The planner's members for volumes
-need monai, heads need scikit-learn, and export needs onnx and onnxruntime. For a machine that has
-no network, these are small enough to carry over:
+need monai, heads need scikit-learn, and export needs onnx and onnxruntime. Serving needs
+onnxruntime-gpu in place of the latter. For a machine that has no network, these are small
+enough to carry over:
 
 - pure-Python wheels: monai, timm, joblib, platformdirs, pydantic and what that needs
 - pydantic-core, as a wheel for that machine's Python
@@ -30,6 +31,7 @@ import traceback
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
+from importlib.metadata import distributions
 from itertools import count, repeat
 from pathlib import Path
 
@@ -48,6 +50,7 @@ from tumorboard.datasets.splits import Split
 from tumorboard.ensemble.predictions import as_bytes, unpack
 from tumorboard.inference.runtimes import TorchRuntime
 from tumorboard.job import Job
+from tumorboard.members.build import assemble
 from tumorboard.members.spec import MemberSpec
 from tumorboard.planning.configs import train_configs
 from tumorboard.planning.hardware import ASSUMED, Hardware, measure_speed
@@ -64,7 +67,7 @@ from tumorboard.training.heads import HeadTrainer
 from tumorboard.training.loop import train_network
 from tumorboard.training.trained import TrainedMember
 from tumorboard.training.trainer import Trainer, choose_precision, move_to
-from tumorboard.training.validation import Validation
+from tumorboard.training.validation import Validation, load_weights
 from tumorboard.training.work_item import WorkItem
 from tumorboard.training.workspace import Workspace
 
@@ -442,6 +445,56 @@ def seconds_for(function):
     return time.perf_counter() - started
 
 
+def serving(bench):
+    import onnx  # noqa: F401
+    import onnxruntime  # noqa: F401
+
+    from tumorboard.export.joint import join_networks
+    from tumorboard.export.onnx_export import export_member
+    from tumorboard.inference import backends
+
+    places, shape = [], None
+    for member, own in bench.plan(2):  # the first classifier, and the segmenter that shares it
+        if not places or member.spec.shares == places[0].name:
+            examples = own.config.examples()
+            places.append(bench.folder / member.name)
+            if len(places) == 1:
+                weights, shape = own.network.state_dict(), examples.shape[1:]
+            network = assemble(member.spec, [load_weights(member.spec, own.network, weights)], own.io)
+            export_member(member.name, network, examples, places[-1])
+    assert len(places) == 2
+    join_networks(places[0], places[1:])
+    open_backend = partial(backends.open_backend, find=places[0].joinpath, shape=shape, threads=1)
+    wanted = open_backend(backends.REFERENCE)(examples)
+
+    with bench.check("a CUDA backend with no card to be had is refused") as figures:
+        script = (
+            "from pathlib import Path; from tumorboard.inference.backends import *; "
+            "assert not can_use_cuda(); "
+            "print('opening', flush=True); "
+            f"open_backend('cuda-float32', Path('{places[0]}').joinpath, {shape}, 1)"
+        )
+        hidden = os.environ | {"CUDA_VISIBLE_DEVICES": "", "PYTHONPATH": os.pathsep.join(sys.path)}
+        done = subprocess.run([sys.executable, "-c", script], env=hidden, capture_output=True)
+        assert done.stdout.startswith(b"opening") and done.returncode, "it ran on the CPU"
+    for name in ("cuda-float32", "cuda-float16") if bench.on_card else ("onnx-float32",):
+        with bench.check(f"a joint network on {name}") as figures:
+            if bench.on_card and not any(distributions(name="onnxruntime-gpu")):
+                raise SkipError("onnxruntime-gpu is not installed")
+            assert name in backends.available(), "it is installed, and cannot use the card"
+            runtime = open_backend(name)
+            gap = np.abs(runtime(examples) - wanted).max() / max(1, np.abs(wanted).max())
+            figures.append(f"{gap:.1e} from the CPU")
+            for size in (1, 16):
+                rate = size * bench.rate(partial(runtime, examples[:1].repeat(size, 0)))
+                figures.append(f"{rate:.0f} scans/s in batches of {size}")
+            assert gap < MOST_GAP
+    with bench.check("the backend that serving would pick") as figures:
+        ranked = backends.fastest_first(backends.available(), places[0].joinpath, shape, 1)
+        figures.append(" before ".join(ranked))
+        assert ("cuda-float32" in ranked) == backends.can_use_cuda()
+
+
 def compiled(bench):
     if not bench.on_card:
         raise SkipError("only a card's training is compiled")
@@ -489,6 +542,7 @@ PARTS = {
     "pictures": (partial(members, 2, None), 8),
     "volume-classes": (partial(members, 3, "classify"), 6),
     "volumes": (partial(members, 3, "segment"), 12),
+    "serving": (serving, 5),
     "compile": (compiled, 7),
 }
 

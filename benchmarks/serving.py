@@ -33,6 +33,7 @@ OURS = [sys.executable, "-m", "tumorboard"]
 PEER = [sys.executable, Path(__file__).parent / "peers/members_peer.py"]
 CLIENTS = (1, 16)
 DEFAULT, GRAPH = "tumorboard serve", "tumorboard serve --graph"
+PROXIED = "tumorboard serve --replicas gateway=1"  # the graph behind Serve's proxy, as on a cluster
 STACKS = {
     "onnx": "LitServe, the same members in ONNX Runtime",
     "single": "LitServe, the best single member",
@@ -103,7 +104,7 @@ def compare_servers(location, requests, seconds, stacks, pictures):
         rates.setdefault(name, []).append(rate)
         print(f"{name}, {clients} at once: {rate:.3g} a second, median {1000 * median:.0f} ms")
 
-    for name in (DEFAULT, GRAPH):
+    for name in (DEFAULT, GRAPH, *[PROXIED] * pictures):
         command = [*OURS, *name.split()[1:], location, "--port", port := free_port()]
         with server(command, port, requests[0]):
             for clients in CLIENTS:
@@ -121,7 +122,11 @@ def compare_servers(location, requests, seconds, stacks, pictures):
     for name, figures in rates.items():
         row(name, figures)
     pairs = [(ours, STACKS[stack]) for ours in (DEFAULT, GRAPH) for stack in stacks]
-    for ours, other in (*pairs, (GRAPH, DEFAULT)):
+    for ours, other in (
+        *pairs,
+        (GRAPH, DEFAULT),
+        *[(PROXIED, DEFAULT), (PROXIED, STACKS["onnx"])] * pictures,
+    ):
         row(f"{ours} ÷ {other}", np.divide(rates[ours], rates[other]))
 
 

@@ -13,6 +13,11 @@ RUN if [ "$DEVICE" = cpu ]; then \
 COPY pyproject.toml README.md /source/
 COPY platform /source/platform
 RUN pip install /source
+# Both packages install the module onnxruntime, so the one for GPUs must take the other's place.
+RUN if [ "$DEVICE" = cuda ]; then \
+      version=$(pip show onnxruntime | sed -n 's/^Version: //p') \
+      && pip uninstall -y onnxruntime && pip install "onnxruntime-gpu==$version"; \
+    fi
 
 FROM python:3.11-slim-bookworm
 # For `ray up`, this must be the id of ssh_user, who owns the token that is mounted.
@@ -28,6 +33,8 @@ COPY --from=build /opt/tumorboard /opt/tumorboard
 ENV HOME=/home/tumorboard \
     PATH=/opt/tumorboard/bin:$PATH \
     NVIDIA_DRIVER_CAPABILITIES=compute,utility \
+    RAY_SERVE_RUN_ROUTER_IN_SEPARATE_LOOP=0 \
+    RAY_SERVE_RUN_USER_CODE_IN_SEPARATE_THREAD=0 \
     RAY_USAGE_STATS_ENABLED=0 \
     RAY_USAGE_STATS_REPORT_URL=disabled
 USER $USER_ID

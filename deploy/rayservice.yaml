@@ -100,3 +100,30 @@ spec:
                   httpGet: {path: /-/healthz, port: 8000}
                   initialDelaySeconds: 10
                   timeoutSeconds: 5
+      # These start only for members that ask for `num_gpus`.
+      - groupName: gpu
+        replicas: 0
+        minReplicas: 0
+        maxReplicas: 2
+        rayStartParams: {}
+        template:
+          spec:
+            securityContext: {runAsNonRoot: true, runAsUser: 1000, fsGroup: 1000}
+            containers:
+              - name: worker
+                image: REGISTRY/tumorboard:cuda
+                securityContext: {allowPrivilegeEscalation: false}
+                envFrom:
+                  - secretRef: {name: tumorboard}
+                resources:
+                  requests: {cpu: "4", memory: 16Gi}
+                  limits: {cpu: "4", memory: 16Gi, nvidia.com/gpu: 1}
+                livenessProbe:
+                  httpGet: {path: /api/local_raylet_healthz, port: 52365}
+                  initialDelaySeconds: 30
+                  timeoutSeconds: 5
+                  failureThreshold: 24
+                readinessProbe:
+                  httpGet: {path: /-/healthz, port: 8000}
+                  initialDelaySeconds: 10
+                  timeoutSeconds: 5

@@ -23,7 +23,8 @@ applications:
           target_ongoing_requests: 2
           upscale_delay_s: 10
           downscale_delay_s: 300
-      # A member runs on as many threads as its replica has whole CPUs.
+      # A member uses as many cores as its replica has whole CPUs. To run it on a GPU, give it a
+      # share of one: {num_cpus: 1, num_gpus: 0.5}.
       - name: members-0
         ray_actor_options: {num_cpus: 1}
         autoscaling_config: *stage

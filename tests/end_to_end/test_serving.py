@@ -2,7 +2,9 @@
 
 import base64
 import http.client
+import json
 import re
+import select
 import shutil
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -18,6 +20,8 @@ import requests
 
 import tumorboard
 from support.sandbox import (
+    PICTURES,
+    RELEASED,
     Sandbox,
     assert_listening_on_loopback_only,
     copy_as,
@@ -29,14 +33,16 @@ from tumorboard.bundles.store import open_store
 from tumorboard.serving.limits import MAX_REQUESTS, MAX_UPLOAD_BYTES
 
 KEY = {"Authorization": "Bearer open-sesame"}
-FORMS = {"single": [], "graph": ["--replicas", "preprocess=2"]}
+# Naming the gateway puts Serve's proxy in front of it, as on a cluster.
+FORMS = {"single": [], "graph": ["--replicas", "preprocess=2", "--replicas", "gateway=1"]}
+FAST_START = b"--x\r\nContent-Disposition: form-data; name=pad\r\n\r\n" + bytes(2**18) + b"\r\n"
 
 
 @pytest.fixture(scope="module", params=FORMS)
 def service(request, trained, tmp_path_factory):
     box = Sandbox(tmp_path_factory.mktemp("service"))
     store = shutil.copytree(trained.store, box.folder / "store")
-    command = ("serve", store, "--port", 0, *FORMS[request.param])
+    command = ("serve", store, "--port", 0, "--grace", 120, *FORMS[request.param])
     started = box.started(*command, until=r"Serving at (\S+)\. ", TUMORBOARD_API_KEY="open-sesame")
     with started as (process, match):
 
@@ -44,7 +50,7 @@ def service(request, trained, tmp_path_factory):
             return psutil.Process(process.pid).children(recursive=True)
 
         scans = sorted((trained.data / "images").iterdir())[::8]
-        yield SimpleNamespace(
+        service = SimpleNamespace(
             url=match[1],
             form=request.param,
             box=box,
@@ -53,11 +59,52 @@ def service(request, trained, tmp_path_factory):
             family=family,
             scans=scans,
         )
-        everyone = family()
+        yield service
+        assert_sigterm_finishes_accepted_work_and_admits_no_more(service)
+
+
+def assert_sigterm_finishes_accepted_work_and_admits_no_more(service):
+    everyone, process = service.family(), service.process
+    upload = FAST_START + multipart(service.scans[:1])
+    with begun(service.url, upload[:-9], len(upload)) as unfinished:
+        job = submit(service, 32)
         process.terminate()
-        assert process.wait(60) == 0
-        assert process.output().endswith("Stopped.\n") and "Traceback" not in process.output()
-        wait_for(lambda: not still_running(everyone), seconds=10)
+        wait_for(lambda: get(service, "/healthz").status_code == 503)
+        assert "shutting down" in post(service, "a.png", b"").json()["cause"]
+        assert requests.get(f"{service.url}/livez", timeout=30).status_code == 200
+        unfinished.send(upload[-9:])
+        assert json.load(unfinished.getresponse())["input"] == service.scans[0].name
+    assert len(outcome(service, job)["results"]) == 32
+    assert process.wait(60) == 0
+    assert process.output().endswith(" s.\nStopped.\n") and "Traceback" not in process.output()
+    wait_for(lambda: not still_running(everyone), seconds=10)
+
+
+def multipart(paths):
+    head = b'--x\r\nContent-Disposition: form-data; name="file"; filename="%b"\r\n\r\n'
+    parts = (head % path.name.encode() + path.read_bytes() + b"\r\n" for path in paths)
+    return b"".join(parts) + b"--x--\r\n"
+
+
+def begun(url, sent, length, route="predict"):
+    """A request of which only `sent` has been sent."""
+    connection = http.client.HTTPConnection(url.removeprefix("http://"), timeout=60)
+    kind = {"Content-Type": "multipart/form-data; boundary=x", "Content-Length": length}
+    connection.request("POST", f"/v1/{route}", sent, KEY | kind)
+    return closing(connection)
+
+
+def submit(service, scans):
+    """The path of a new job, which is slow because it explains each scan."""
+    body = multipart(service.scans[:1] * scans)
+    with begun(service.url, body, len(body), "jobs?explain=true") as connection:
+        return connection.getresponse().headers["Location"]
+
+
+def outcome(service, job):
+    states = []
+    wait_for(lambda: states.append(get(service, job).json()) or states[-1]["state"] != "running")
+    return states[-1]
 
 
 def post(service, name, content, route="predict", headers=KEY):
@@ -189,20 +236,46 @@ def test_a_header_cannot_make_the_server_read_a_file_of_its_own(service):
 
 
 def test_a_large_upload_and_a_full_queue_are_refused_at_once(service):
-    def begun(length):
-        connection = http.client.HTTPConnection(service.url.removeprefix("http://"), timeout=30)
-        kind = {"Content-Type": "multipart/form-data; boundary=x", "Content-Length": length}
-        connection.request("POST", "/v1/predict", b"--x", KEY | kind)
-        return closing(connection)
-
-    with begun(MAX_UPLOAD_BYTES + 1) as connection:
+    with begun(service.url, b"--x", MAX_UPLOAD_BYTES + 1) as connection:
         assert connection.getresponse().status == 413
     with ExitStack() as unfinished:
         for _ in range(MAX_REQUESTS + 5):
-            unfinished.enter_context(begun(1000))
+            unfinished.enter_context(begun(service.url, FAST_START, 10**6))
         wait_for(lambda: post(service, "a.png", b"").headers.get("Retry-After"), 20)
-        assert post(service, "a.png", b"").status_code == 503
     wait_for(lambda: post(service, "a.png", b"").status_code == 422, 40)
+
+
+def test_slow_uploads_give_way_to_others(service):
+    with ExitStack() as unfinished:
+        slow = [
+            unfinished.enter_context(begun(service.url, b"--x", 1000))
+            for _ in range(MAX_REQUESTS + 1)
+        ]
+        sockets = {one.sock: one for one in slow}
+        (first, *_), _, _ = select.select(sockets, [], [], 60)  # the one too many
+        del sockets[first]
+        wait_for(lambda: post(service, "a.png", service.scans[0].read_bytes()).ok)
+        ended, _, _ = select.select(sockets, [], [], 60)
+        assert len(ended) < len(sockets), "it got in only once all had run out of time"
+        assert "slower than" in json.load(sockets[ended[0]].getresponse())["cause"]
+
+
+def test_deleted_jobs_and_departed_clients_stop_using_the_cores(service):
+    def spent():
+        return sum(sum(one.cpu_times()[:2]) for one in stages)
+
+    stages, body = replicas(service, ""), multipart(service.scans[:1] * 96)
+    at_first = spent()
+    assert outcome(service, submit(service, 96))["state"] == "done"
+    for_one = (before := spent()) - at_first
+    with ExitStack() as clients:
+        for _ in range(12):
+            clients.enter_context(begun(service.url, body, len(body), "batch?explain=true"))
+        for _ in range(12):
+            assert requests.delete(service.url + submit(service, 96), headers=KEY, timeout=60).ok
+    # Work is done in turn, so any that was left would come before this.
+    assert outcome(service, submit(service, 96))["state"] == "done"
+    assert spent() - before < 9 * for_one
 
 
 def test_promotions_under_load_fail_no_request_and_mix_no_versions(service, trained):
@@ -231,11 +304,17 @@ def test_promotions_under_load_fail_no_request_and_mix_no_versions(service, trai
         assert_same(response.json(), answers[response.json()["version"], scan])
 
 
+def test_a_job_whose_replica_died_says_failed_and_the_replica_comes_back(service):
+    (front,) = replicas(service, "single" if service.form == "single" else "gateway")
+    job = submit(service, 256)
+    front.kill()
+    wait_for(lambda: not still_running([front]) and is_healthy(service), 120)
+    assert "Submit the job again" in outcome(service, job)["cause"]
+
+
 def test_a_replica_killed_under_load_gives_no_wrong_answer_and_comes_back(service, trained):
     if service.form == "single":
-        replicas(service, "single")[0].kill()
-        wait_for(lambda: replicas(service, "single") and is_healthy(service), 90)
-        return
+        pytest.skip("it has no replica but the one that is killed above")
     with under_load(service) as responses:
         for victim in replicas(service, "members-"):
             victim.kill()
@@ -268,6 +347,20 @@ def test_file_names_reach_no_log_and_uploads_are_not_kept(service):
     assert "Surname" not in service.process.output()
     assert service.box.scratch_files() == []
     assert service.box.outside_calls() == ""
+
+
+def test_a_graph_that_listens_for_itself_answers_and_keeps_to_its_grace_period(sandbox):
+    command, scan = (
+        ("serve", RELEASED, "--graph", "--port=0", "--grace=1"),
+        PICTURES / "scans/ring.png",
+    )
+    with sandbox.started(*command, until=r"Serving at (\S+)\. ") as (process, match):
+        with begun(match[1], FAST_START, 10**6):
+            reply = post(SimpleNamespace(url=match[1]), scan.name, scan.read_bytes())
+            process.terminate()
+            assert process.wait(60) == 0
+        assert_same(reply.json(), tumorboard.load(RELEASED).predict(scan))
+        assert "did not finish" in process.output()
 
 
 @pytest.mark.parametrize("service", ["single"], indirect=True)

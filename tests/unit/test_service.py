@@ -7,17 +7,21 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
 from starlette.testclient import TestClient
 
 import tumorboard
 from released.study_phantoms import AFFINE, draw_study
 from scans.scan_files import write_dicom_series, write_itk
 from tumorboard.inference.members import Members
+from tumorboard.serving import limits
 from tumorboard.serving.engine import LocalEngine
 from tumorboard.serving.job_store import JobStore
 from tumorboard.serving.routes import build_app
 from tumorboard.serving.service import Service
 from tumorboard.serving.stages import WORK
+from tumorboard.serving.upload_parser import UploadParser
 from tumorboard.serving.versions import Model
 from tumorboard.storage import Folder
 
@@ -126,3 +130,18 @@ def test_slices_are_pooled_by_folder_as_the_model_pools_them(volumes, tmp_path):
         assert one["probabilities"] == pytest.approx(expected.probabilities)
     assert not pooled
     assert volumes.post("/v1/batch?pool=true", files=files).status_code == 400
+
+
+def test_an_upload_that_keeps_trickling_is_ended(monkeypatch):
+    async def trickle():
+        await asyncio.sleep(0.01)
+        return {"type": "http.request", "body": b"\n", "more_body": True}
+
+    async def run():
+        headers = [(b"content-type", b"multipart/form-data; boundary=x")]
+        with UploadParser().admitted() as admission:
+            await admission.uploads(Request({"type": "http", "headers": headers}, trickle))
+
+    monkeypatch.setattr(limits, "SECONDS_TO_START_AN_UPLOAD", 0.1)
+    with pytest.raises(HTTPException, match="slower than"):
+        asyncio.run(asyncio.wait_for(run(), 25))

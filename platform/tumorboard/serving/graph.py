@@ -9,6 +9,7 @@ from tumorboard.errors import TumorboardError, did_you_mean
 from tumorboard.inference.backends import can_use_cuda
 from tumorboard.inference.members import network_of, served_networks
 from tumorboard.serving.deployments import JobStoreStage, Stage
+from tumorboard.serving.front import Address
 from tumorboard.serving.gateway import Gateway
 from tumorboard.serving.limits import MAX_REQUESTS
 from tumorboard.serving.replica import deployment_options
@@ -27,11 +28,16 @@ def application(arguments: Mapping[str, Any]) -> serve.Application:
         )
     model = Model.at(open_storage(arguments["model"]))
     groups, batches = arguments.get("member_groups", 2), arguments.get("batches", 2 * _BATCHES)
-    return _compose(model, [1] * int(groups), {}, cores=1, batches=int(batches), gpus=0)
+    return _compose(model, None, [1] * int(groups), {}, cores=1, batches=int(batches), gpus=0)
 
 
-def build_graph(model: Model, replicas: Mapping[str, int], cores: int) -> serve.Application:
-    """With a deployment for each network of the current version, sharing one machine."""
+def build_graph(
+    model: Model, address: Address | None, replicas: Mapping[str, int], cores: int
+) -> serve.Application:
+    """With a deployment for each network of the current version, sharing one machine.
+
+    Without an address, it is reached through Serve's proxy.
+    """
     manifest = model.bundle().manifest
     known = [*_STAGES, *(name for panel in manifest.panels for name in panel.networks)]
     for stage in replicas.keys() - known:
@@ -47,11 +53,12 @@ def build_graph(model: Model, replicas: Mapping[str, int], cores: int) -> serve.
     ] or [1]
     # Ray counts a card in ten-thousandths.
     gpus = 10_000 // sum(copies) / 10_000 * can_use_cuda()
-    return _compose(model, copies, replicas, cores, max(_BATCHES, cores), gpus)
+    return _compose(model, address, copies, replicas, cores, max(_BATCHES, cores), gpus)
 
 
 def _compose(
     model: Model,
+    address: Address | None,
     member_copies: list[int],
     replicas: Mapping[str, int],
     cores: int,
@@ -81,4 +88,4 @@ def _compose(
     }
     # Deployed config files know the job store by this name.
     job_store = deployed(JobStoreStage, "ledger").bind()
-    return deployed(Gateway, "gateway").bind(model, batches, stages, members, job_store)
+    return deployed(Gateway, "gateway").bind(model, address, batches, stages, members, job_store)

@@ -27,6 +27,8 @@ SERVE_SETTINGS = {
     # Stages work on threads of their own, so Serve need not keep them from its event loop.
     "RAY_SERVE_RUN_USER_CODE_IN_SEPARATE_THREAD": "0",
     "RAY_SERVE_RUN_ROUTER_IN_SEPARATE_LOOP": "0",
+    "RAY_task_events_report_interval_ms": "0",
+    "RAY_enable_metrics_collection": "0",
     "OPENBLAS_NUM_THREADS": "1",
 }
 _APPLICATION = "tumorboard"
@@ -43,21 +45,25 @@ def serving(
     """Serve on a private Ray for as long as the context lasts. Yields the URL.
 
     With `graph`, each stage is its own deployment, with as many replicas as that says or else one.
+    If it names the gateway, Serve's proxy spreads requests over those replicas, as on a cluster.
     """
     model = Model.at(open_storage(location))
     model.bundle().verify()
     address, port = _free_address(host, port)
     key_for(address)
+    proxied = "gateway" in (graph or {})
     if graph is None:
         application = build_single(model, (address, port), usable_cores())
     else:
-        application = build_graph(model, graph, usable_cores())
+        application = build_graph(
+            model, None if proxied else (address, port), graph, usable_cores()
+        )
     logging.getLogger("ray.serve").addFilter(lambda record: record.levelno >= logging.ERROR)
     try:
         with environment(SERVE_SETTINGS), private_ray():
             try:
                 serve.start(
-                    "Disabled" if graph is None else "HeadOnly",
+                    "HeadOnly" if proxied else "Disabled",
                     {"host": address, "port": port},
                     logging_config={"enable_access_log": False},
                 )
