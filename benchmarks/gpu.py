@@ -460,7 +460,9 @@ def serving(bench):
             places.append(bench.folder / member.name)
             if len(places) == 1:
                 weights, shape = own.network.state_dict(), examples.shape[1:]
-            network = assemble(member.spec, [load_weights(member.spec, own.network, weights)], own.io)
+            network = assemble(
+                member.spec, [load_weights(member.spec, own.network, weights)], own.io
+            )
             export_member(member.name, network, examples, places[-1])
     assert len(places) == 2
     join_networks(places[0], places[1:])
