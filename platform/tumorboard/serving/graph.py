@@ -17,7 +17,7 @@ from tumorboard.serving.versions import Model
 from tumorboard.storage import open_storage
 
 _STAGES = ("gateway", "preprocess", "members", "router", "fusion")
-_BATCHES = 3
+_BATCHES_ON_A_CLUSTER = 6
 
 
 def application(arguments: Mapping[str, Any]) -> serve.Application:
@@ -27,7 +27,10 @@ def application(arguments: Mapping[str, Any]) -> serve.Application:
             "The application's `args` must name the `model`: a store or a version."
         )
     model = Model.at(open_storage(arguments["model"]))
-    groups, batches = arguments.get("member_groups", 2), arguments.get("batches", 2 * _BATCHES)
+    groups, batches = (
+        arguments.get("member_groups", 2),
+        arguments.get("batches", _BATCHES_ON_A_CLUSTER),
+    )
     return _compose(model, None, [1] * int(groups), {}, cores=1, batches=int(batches), gpus=0)
 
 
@@ -53,7 +56,7 @@ def build_graph(
     ] or [1]
     # Ray counts a card in ten-thousandths.
     gpus = 10_000 // sum(copies) / 10_000 * can_use_cuda()
-    return _compose(model, address, copies, replicas, cores, max(_BATCHES, cores), gpus)
+    return _compose(model, address, copies, replicas, cores, max(2, cores), gpus)
 
 
 def _compose(

@@ -20,7 +20,7 @@ from tumorboard.serving.versions import Model
 from tumorboard.storage import open_storage
 from tumorboard.workers import usable_cores
 
-SERVE_SETTINGS = {
+_SETTINGS = {
     # Ray's housekeeping would otherwise take a noticeable share of a small machine.
     "RAY_SERVE_CONTROL_LOOP_INTERVAL_S": "0.3",
     "RAY_SERVE_METRICS_EXPORT_INTERVAL_MS": "5000",
@@ -58,9 +58,11 @@ def serving(
         application = build_graph(
             model, None if proxied else (address, port), graph, usable_cores()
         )
+    # Small messages are cheaper over gRPC, and volumes through Ray's shared memory.
+    transport = {"RAY_SERVE_USE_GRPC_BY_DEFAULT": str(int(model.dimensions == 2))}
     logging.getLogger("ray.serve").addFilter(lambda record: record.levelno >= logging.ERROR)
     try:
-        with environment(SERVE_SETTINGS), private_ray():
+        with environment(_SETTINGS | transport), private_ray():
             try:
                 serve.start(
                     "HeadOnly" if proxied else "Disabled",
