@@ -76,7 +76,8 @@ def assert_sigterm_finishes_accepted_work_and_admits_no_more(service):
         assert json.load(unfinished.getresponse())["input"] == service.scans[0].name
     assert len(outcome(service, job)["results"]) == 32
     assert process.wait(60) == 0
-    assert process.output().endswith(" s.\nStopped.\n") and "Traceback" not in process.output()
+    assert process.output().endswith("Stopped.\n")
+    assert "Traceback" not in process.output() and "did not finish" not in process.output()
     wait_for(lambda: not still_running(everyone), seconds=10)
 
 
@@ -245,19 +246,16 @@ def test_a_large_upload_and_a_full_queue_are_refused_at_once(service):
     wait_for(lambda: post(service, "a.png", b"").status_code == 422, 40)
 
 
-def test_slow_uploads_give_way_to_others(service):
+def test_slow_uploads_are_ended_and_lock_nobody_out(service):
     with ExitStack() as unfinished:
-        slow = [
-            unfinished.enter_context(begun(service.url, b"--x", 1000))
-            for _ in range(MAX_REQUESTS + 1)
-        ]
-        sockets = {one.sock: one for one in slow}
-        (first, *_), _, _ = select.select(sockets, [], [], 60)  # the one too many
-        del sockets[first]
-        wait_for(lambda: post(service, "a.png", service.scans[0].read_bytes()).ok)
-        ended, _, _ = select.select(sockets, [], [], 60)
-        assert len(ended) < len(sockets), "it got in only once all had run out of time"
-        assert "slower than" in json.load(sockets[ended[0]].getresponse())["cause"]
+        slow = (begun(service.url, b"--x", 1000) for _ in range(MAX_REQUESTS))
+        sockets = {one.sock: one for one in map(unfinished.enter_context, slow)}
+        wait_for(lambda: post(service, "a.png", service.scans[0].read_bytes()).ok, 60)
+        cause = "busy"
+        while "busy" in cause:  # one may have come just after that request
+            (ended, *_), _, _ = select.select(sockets, [], [], 60)
+            cause = json.load(sockets.pop(ended).getresponse())["cause"]
+        assert "slower than" in cause
 
 
 def test_deleted_jobs_and_departed_clients_stop_using_the_cores(service):

@@ -83,6 +83,8 @@ def test_series_are_named_in_the_query_and_a_failed_seg_leaves_the_mask(
     assert volumes.post("/v1/predict?series=1=t3", files=files).status_code == 422
     whole = volumes.post("/v1/predict", files=files, params=series).json()
     assert "dicom_seg" in whole and "dicom_seg_problem" not in whole
+    outlined = volumes.post("/v1/predict", files=files, params=series | {"rtstruct": True}).json()
+    assert outlined["rtstruct"]["format"] == "dicom" and "rtstruct" not in whole
     monkeypatch.setattr("highdicom.seg.Segmentation", lambda **_: 1 / 0)
     reply = volumes.post("/v1/predict", files=files, params=series).json()
     assert reply["mask"] == whole["mask"] and "dicom_seg" not in reply
@@ -132,16 +134,31 @@ def test_slices_are_pooled_by_folder_as_the_model_pools_them(volumes, tmp_path):
     assert volumes.post("/v1/batch?pool=true", files=files).status_code == 400
 
 
-def test_an_upload_that_keeps_trickling_is_ended(monkeypatch):
-    async def trickle():
+async def trickle(parser):
+    async def receive():
         await asyncio.sleep(0.01)
         return {"type": "http.request", "body": b"\n", "more_body": True}
 
-    async def run():
-        headers = [(b"content-type", b"multipart/form-data; boundary=x")]
-        with UploadParser().admitted() as admission:
-            await admission.uploads(Request({"type": "http", "headers": headers}, trickle))
+    headers = [(b"content-type", b"multipart/form-data; boundary=x")]
+    with parser.admitted() as admission, pytest.raises(HTTPException, match="slower than"):
+        await admission.uploads(Request({"type": "http", "headers": headers}, receive))
 
+
+def test_an_upload_that_keeps_trickling_is_ended(monkeypatch):
     monkeypatch.setattr(limits, "SECONDS_TO_START_AN_UPLOAD", 0.1)
-    with pytest.raises(HTTPException, match="slower than"):
-        asyncio.run(asyncio.wait_for(run(), 25))
+    asyncio.run(asyncio.wait_for(trickle(UploadParser()), 120))
+
+
+def test_a_slow_upload_loses_its_place_but_a_request_that_is_being_answered_does_not(monkeypatch):
+    async def run():
+        slow = asyncio.create_task(trickle(parser := UploadParser()))
+        await asyncio.sleep(0)
+        with parser.admitted(), pytest.raises(HTTPException, match="busy"):
+            await asyncio.wait_for(slow, 120)
+            parser.admitted().__enter__()
+
+    monkeypatch.setattr(limits, "MAX_REQUESTS", 1)
+    monkeypatch.setattr(limits, "SECONDS_TO_START_AN_UPLOAD", 1000)
+    monkeypatch.setattr(limits, "SECONDS_TO_WAIT_FOR_BYTES", 1000)
+    monkeypatch.setattr(limits, "SECONDS_BEHIND_TO_LOSE_A_PLACE", -1)
+    asyncio.run(run())

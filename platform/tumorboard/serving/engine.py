@@ -72,8 +72,8 @@ class Engine:
                 partial(run, "members"),
                 partial(run, "router"),
             )
-            views = (one.view for one, _ in scans)
-            return run("fusion", list(zip(fusion_inputs, views, strict=True)))
+            pairs = zip(fusion_inputs, scans, strict=True)
+            return run("fusion", [(given, one.view, how.rtstruct) for given, (one, how) in pairs])
 
         received = run("preprocess", requests)
         scans = [

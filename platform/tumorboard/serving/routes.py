@@ -35,6 +35,7 @@ _MEANINGS = {
 }
 AllMembers = Annotated[bool, Query(description="Run every member, whatever the router would skip.")]
 Explain = Annotated[bool, Query(description="Add Grad-CAM, uncertainty maps and similar cases.")]
+Rtstruct = Annotated[bool, Query(description="For DICOM input, add the mask as an RTSTRUCT.")]
 Series = Annotated[
     tuple[str, ...],
     Query(description="What a DICOM series holds, by description or number: `7=t1ce`. May repeat."),
@@ -45,8 +46,10 @@ Pool = Annotated[
 ]
 
 
-async def _options(all_members: AllMembers = False, explain: Explain = False) -> PredictOptions:
-    return PredictOptions(all_members, explain)
+async def _options(
+    all_members: AllMembers = False, explain: Explain = False, rtstruct: Rtstruct = False
+) -> PredictOptions:
+    return PredictOptions(all_members, explain, rtstruct=rtstruct)
 
 
 Options = Annotated[PredictOptions, Depends(_options)]

@@ -83,7 +83,8 @@ def drain(seconds: float) -> bool:
     with suppress(RayError, RayServeException, TimeoutError):
         drains = serve.get_app_handle(_APPLICATION).broadcast("drain", seconds)
         if all(drains.results(timeout_s=seconds + _SECONDS_TO_HEAR_OF_A_DRAIN)):
-            serve.shutdown()  # in which its proxy sends the last replies
+            if serve.status().proxies:
+                serve.delete(_APPLICATION)  # which waits until the proxy has the last replies
             return True
     return False
 

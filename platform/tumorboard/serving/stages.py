@@ -46,11 +46,13 @@ def _route(router: Router, scans: Sequence[RouterInput], _: Checkpoint) -> list[
 
 
 def _fuse(
-    fusion: Fusion, scans: Sequence[tuple[FusionInput, ScanView | None]], checkpoint: Checkpoint
+    fusion: Fusion,
+    scans: Sequence[tuple[FusionInput, ScanView | None, bool]],
+    checkpoint: Checkpoint,
 ) -> list[Reply | ErrorReply]:
-    def reply(fusion_input: FusionInput, view: ScanView | None) -> Reply:
+    def reply(fusion_input: FusionInput, view: ScanView | None, rtstruct: bool) -> Reply:
         checkpoint()
-        return reply_for(fusion(fusion_input), view)
+        return reply_for(fusion(fusion_input), view, rtstruct)
 
     return [or_error(partial(reply, *scan), scan[0].origin.name) for scan in scans]
 
