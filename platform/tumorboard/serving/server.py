@@ -24,11 +24,13 @@ _SETTINGS = {
     # Ray's housekeeping would otherwise take a noticeable share of a small machine.
     "RAY_SERVE_CONTROL_LOOP_INTERVAL_S": "0.3",
     "RAY_SERVE_METRICS_EXPORT_INTERVAL_MS": "5000",
+    "RAY_task_events_report_interval_ms": "0",
+    "RAY_enable_metrics_collection": "0",
     # Stages work on threads of their own, so Serve need not keep them from its event loop.
     "RAY_SERVE_RUN_USER_CODE_IN_SEPARATE_THREAD": "0",
     "RAY_SERVE_RUN_ROUTER_IN_SEPARATE_LOOP": "0",
-    "RAY_task_events_report_interval_ms": "0",
-    "RAY_enable_metrics_collection": "0",
+    # A scan or a result may be far larger than the default of 4 MB.
+    "RAY_SERVE_REPLICA_GRPC_MAX_MESSAGE_LENGTH": str(2**31 - 1),
     "OPENBLAS_NUM_THREADS": "1",
 }
 _APPLICATION = "tumorboard"
