@@ -83,9 +83,10 @@ def test_series_are_named_in_the_query_and_a_failed_seg_leaves_the_mask(
     assert volumes.post("/v1/predict?series=1=t3", files=files).status_code == 422
     whole = volumes.post("/v1/predict", files=files, params=series).json()
     assert "dicom_seg" in whole and "dicom_seg_problem" not in whole
+    assert whole["input"] == "upload"
     outlined = volumes.post("/v1/predict", files=files, params=series | {"rtstruct": True}).json()
     assert outlined["rtstruct"]["format"] == "dicom" and "rtstruct" not in whole
-    monkeypatch.setattr("highdicom.seg.Segmentation", lambda **_: 1 / 0)
+    monkeypatch.setattr("tumorboard.scans.formats.dicom_seg.Segmentation", lambda **_: 1 / 0)
     reply = volumes.post("/v1/predict", files=files, params=series).json()
     assert reply["mask"] == whole["mask"] and "dicom_seg" not in reply
     assert "ZeroDivisionError" in reply["dicom_seg_problem"]

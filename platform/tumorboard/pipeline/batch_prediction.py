@@ -20,6 +20,7 @@ from tumorboard.inference.router import PredictOptions
 from tumorboard.keys import key_of
 from tumorboard.pipeline.cluster import ray_session
 from tumorboard.pipeline.nodes import cluster_hardware
+from tumorboard.pipeline.predicting_gpus import gpu_share
 from tumorboard.pipeline.transfer import Transfer, file_transfer
 
 _CORES_FOR_A_VOLUME = 4
@@ -54,6 +55,8 @@ def on_the_cluster(
         if bundle.manifest.panels[0].preprocessing.dimensions == 3:
             cores = min(_CORES_FOR_A_VOLUME, hardware.smallest_node_cpus or 1)
         most = max(1, min(hardware.cpus // cores, len(shards) // _SHARDS_FOR_A_WORKER))
+        if gpus := gpu_share(hardware):
+            most = min(most, int(hardware.gpus / gpus))
         logging.getLogger("ray.data").setLevel(logging.CRITICAL)
         ray.data.DataContext.get_current().enable_progress_bars = False
         rows = [{"digest": key, "shard": pickle.dumps(shard)} for key, shard in shards.items()]
@@ -62,6 +65,7 @@ def on_the_cluster(
             fn_constructor_args=(bundle.folder, key_of(bundle.manifest), transfer, options, cores),
             compute=ray.data.ActorPoolStrategy(min_size=1, max_size=most),
             num_cpus=cores,
+            num_gpus=gpus,
         )
         for row in answered.iter_rows():
             if isinstance(result := pickle.loads(row["result"]), str):

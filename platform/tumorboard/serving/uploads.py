@@ -48,7 +48,7 @@ def receive(
     with scratch_folder() as scratch:
 
         def as_sent(text: str) -> str:
-            return text.replace(f"{scratch}/", "")
+            return text.replace(f"{scratch}/", "").replace(str(scratch), "upload")
 
         def one(source: ScanSource) -> Received:
             checkpoint()
