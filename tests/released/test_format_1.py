@@ -104,3 +104,11 @@ def test_its_saved_job_fine_tunes_it_on_its_saved_split(released):
     assert manifest_of(new)["results"]["segment"][-1]["test"]["dice_per_patient"] > 0.9
     seen = [load_file(one / "seen.safetensors")["signatures"] for one in (old, new)]
     assert {row.tobytes() for row in seen[0]} <= {row.tobytes() for row in seen[1]}
+
+    if files := sorted(released.folder.glob("scans/*/*")):
+        study = [one for one in files if one.parent == files[0].parent and "t1c" not in one.name]
+        with pytest.raises(tumorboard.TumorboardError, match="lacks t1ce"):
+            tumorboard.load(old).predict(study)
+        answer = tumorboard.load(new).predict(study)
+        assert answer.missing_sequences == ("t1ce",) and [*answer.not_assessable] == ["enhancing"]
+        assert "enhancing" not in answer.lesions and 0 <= answer.expected_dice <= 1
