@@ -24,7 +24,12 @@ def blocks(channels, *corners_and_sides):
 def test_a_speck_goes_from_every_region_and_still_shows_as_uncertain():
     cleaned = BRATS.cleaned(blocks(3, (0, 12), (30, 4)))
     assert np.array_equal(cleaned > 0.5, blocks(3, (0, 12)) > 0.5)
-    assert cleaned[:, 31, 3, 4] == pytest.approx(0.475)
+    assert cleaned[:, 31, 3, 4] == pytest.approx(0.95 * BRATS.threshold)
+
+
+def test_a_faint_edge_stays_with_a_sure_tumour_and_a_faint_part_goes_however_large():
+    found = np.maximum(blocks(3, (2, 9)), blocks(3, (0, 14), (20, 16)) / 2)
+    assert np.array_equal(BRATS.regions_found(BRATS.cleaned(found)), blocks(3, (0, 14)) > 0)
 
 
 def test_a_second_lesion_of_over_a_millilitre_stays_and_so_does_a_lone_small_one():
@@ -49,7 +54,9 @@ def test_a_trace_of_the_innermost_region_joins_the_one_round_it_and_is_reviewed(
 def test_cleaning_adds_nothing_and_leaves_no_small_part_of_the_innermost_region(seed):
     found = np.random.default_rng(seed).random((3, 12, 11, 10), np.float32) ** 8
     cleaned = BRATS.cleaned(found)
-    sizes = np.bincount(ndimage.label(cleaned[2] > 0.5, np.ones((3, 3, 3)))[0].ravel())[1:]
+    sizes = np.bincount(ndimage.label(cleaned[2] > BRATS.threshold, np.ones((3, 3, 3)))[0].ravel())[
+        1:
+    ]
     assert (cleaned <= found).all() and (sizes >= 10).all() and not 0 < sizes.sum() < 50
 
 

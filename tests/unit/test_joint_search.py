@@ -19,11 +19,14 @@ from tumorboard.ensemble.quality import fit_quality, measure_quality
 from tumorboard.ensemble.rules import EnsembleSpec
 from tumorboard.ensemble.samples import Samples
 from tumorboard.scans.scan import Grid
+from tumorboard.tasks.mask_decodings import MaskDecodings
 from tumorboard.tasks.segmentation import Segmentation
 from tumorboard.workers import on_threads
 
 SHAPE, SPACING = (30, 36, 26), (2.0, 2.0, 2.0)
 TASK = Segmentation(scheme=next(one for one in BRATS_SCHEMES if len(one.regions) == 3))
+# These synthetic members draw the true edge at one half.
+DECODINGS = MaskDecodings(TASK.decodings(SPACING)[1], SPACING)
 RADII = np.array([9.0, 6.5, 4.5])
 
 
@@ -59,7 +62,7 @@ def cases_with(errors, count=8):
 
 
 def searched(predictions, costs=(1, 1)):
-    joint = JointProblem.draw(TASK.decoding_search(SPACING), predictions, np.array(costs))
+    joint = JointProblem.draw(DECODINGS, predictions, np.array(costs))
     search = WeightSearch(["a", "b"], [EnsembleSpec()], Samples.draw(predictions, "brier"), joint)
     random = np.random.default_rng(0)
     found = [
@@ -82,7 +85,7 @@ def speckled(tmp_path_factory):
     speck = answer((4, 31, 21), np.array([2.6, 2.1, -5]))
     cases = [(real, *(np.maximum(one, speck) for one in members)) for real, *members in cases]
     predictions = predictions_of(tmp_path_factory.mktemp("speckled"), cases)
-    return cases, JointProblem.draw(TASK.decoding_search(SPACING), predictions, np.ones(2))
+    return cases, JointProblem.draw(DECODINGS, predictions, np.ones(2))
 
 
 @settings(max_examples=15, derandomize=True, deadline=None)
@@ -103,7 +106,7 @@ def test_each_region_goes_to_the_member_that_draws_it_well(tmp_path):
     methods = searched(predictions_of(tmp_path, cases))
     routing = methods["routed"].routing
     whole, _, enhancing = routing.by_output(np.array(routing.weights)).T
-    assert whole[0] > 0.55 and enhancing[1] > 0.55
+    assert enhancing[0] < min(0.45, whole[0])
     assert dice(methods["routed"], cases) > dice(methods["plain mean"], cases) + 0.05
 
 

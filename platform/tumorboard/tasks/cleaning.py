@@ -12,6 +12,7 @@ from tumorboard.schema import Record
 # In mm³, for a region that lies inside no other, inside one, and inside two or more.
 _LEAST_PART = (1000, 250, 100)
 _LEAST_WHOLE = (0, 0, 500)
+_SURE = 0.6
 
 
 class Cleaning(Record):
@@ -20,6 +21,8 @@ class Cleaning(Record):
     least_part: tuple[int, ...]
     """An outermost region always keeps its largest part, however small."""
     least_whole: tuple[int, ...]
+    sure: float = 0.0
+    """Only voxels over this probability count toward a size, so that a faint part goes whole."""
 
     @classmethod
     def of(cls, regions: Sequence[set[int]], spacing: Sequence[float], strength: float) -> Self:
@@ -28,7 +31,11 @@ class Cleaning(Record):
             tuple(round(strength * sizes[depth] / math.prod(spacing)) for depth in depths)
             for sizes in (_LEAST_PART, _LEAST_WHOLE)
         )
-        return cls(least_part=part, least_whole=whole)
+        return cls(least_part=part, least_whole=whole, sure=_SURE * any(depths))
+
+    def counted(self, probabilities: np.ndarray) -> np.ndarray:
+        # A faint voxel counts for a trace, so that of parts which are all faint one is the largest.
+        return np.where(probabilities > self.sure, 1, 1e-6)
 
     def kept(self, sizes: np.ndarray, slots: np.ndarray, regions: Sequence[set[int]]) -> np.ndarray:
         """Which parts stay. A part's slot is its region's number, counted on from case to case."""
@@ -57,7 +64,8 @@ class Cleaning(Record):
             parts, count = ndimage.label(marked, np.ones((3,) * anywhere.ndim))
             if not count:
                 continue
-            kept = self.kept(np.bincount(parts[marked])[1:], np.full(count, number), regions)
+            sizes = np.bincount(parts[marked], self.counted(block[own][:, marked].max(0)))[1:]
+            kept = self.kept(sizes, np.full(count, number), regions)
             removed = np.append(False, ~kept)[parts]
             for place in own:
                 block[place][removed] = block[place][removed].clip(max=0.95 * thresholds[place])

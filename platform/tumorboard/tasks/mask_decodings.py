@@ -12,14 +12,13 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from tumorboard.scans.lesions import bounding_box
-from tumorboard.tasks.cleaning import Cleaning
 from tumorboard.tasks.lesion_wise import LEAST_VOLUME, lesion_zones
 
 if TYPE_CHECKING:
     from tumorboard.tasks.segmentation import Segmentation
 
-_THRESHOLD_REACH = 0.35
-_FAINT = 0.5 - _THRESHOLD_REACH
+_LOG_ODDS_REACH = 1.4
+_FAINT = 0.1
 _SHARE_FOR_SURE_VOXELS = 0.03
 _STRAY = -1
 
@@ -53,12 +52,15 @@ class MaskDecodings:
 
     def task_for(self, genes: np.ndarray) -> "Segmentation":
         shifts, *scales = genes.reshape(-1, len(self.default.outputs))
-        thresholds = (0.5 + _THRESHOLD_REACH * shifts).round(3).tolist()
+        odds = np.exp(_LOG_ODDS_REACH * shifts) * self._threshold / (1 - self._threshold)
+        thresholds = (odds / (1 + odds)).round(3).tolist()
         update: dict[str, object] = {"threshold": tuple(thresholds)}
         if cleaning := self.default.cleaning:
             sizes = np.array([cleaning.least_part, cleaning.least_whole]) * np.add(scales, 1) ** 2
             part, whole = map(tuple, sizes.round().astype(int).tolist())
-            update["cleaning"] = Cleaning.model_construct(least_part=part, least_whole=whole)
+            update["cleaning"] = cleaning.model_copy(
+                update={"least_part": part, "least_whole": whole}
+            )
         return self.default.model_copy(update=update)
 
     def sample(self, members: Sequence[np.ndarray], truth: np.ndarray, count: int) -> Voxels:
@@ -109,11 +111,17 @@ class MaskDecodings:
         )
         by_lesion = unknown = np.full(slots[-1] + 1, np.nan)
         if task.cleaning:
-            kept = task.cleaning.kept(marked, slots, task.label_sets)
+            counted = found * task.cleaning.counted(fused) * voxels.stands_for
+            sizes = np.bincount(voxels.parts.ravel(), counted.ravel(), len(slots))
+            kept = task.cleaning.kept(sizes, slots, task.label_sets)
             both, marked = both * kept, marked * kept
             by_lesion = _lesion_wise(both, marked, voxels)
         sums = (np.bincount(slots, one) for one in (both, marked, real))
         return np.stack([*sums, unknown, by_lesion, unknown], 1).reshape(-1, regions, 6)
+
+    @property
+    def _threshold(self) -> float:
+        return float(np.mean(self.default.threshold))
 
     def _parts(
         self, mean: np.ndarray, highest: np.ndarray, real: np.ndarray
@@ -124,7 +132,7 @@ class MaskDecodings:
         if not self.spacing:
             return np.zeros(mean.shape, np.int8), np.array([_STRAY]), np.empty(0)
         touching = np.ones((3,) * mean.ndim)
-        cores, count = ndimage.label(mean > 0.5, touching)
+        cores, count = ndimage.label(mean > self._threshold, touching)
         parts = np.where(cores, cores, ndimage.maximum_filter(cores, 5))
         faint, more = ndimage.label((highest > _FAINT) & (parts == 0), touching)
         parts = np.where(faint, faint + count, parts)
