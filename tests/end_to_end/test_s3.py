@@ -94,7 +94,7 @@ def test_predict_reads_and_writes_a_prefix_and_gives_a_bad_file_its_row(s3, sand
     (sandbox.folder / "table.csv").write_bytes(out.read("predictions.csv"))
     bad, *good = read_table(sandbox.folder / "table.csv")
     assert bad["input"] == f"{s3}/in/cut.png" and bad["status"].startswith(f"{s3}/in/cut.png: ")
-    assert set(out.files()) == {"predictions.csv", *(row["mask"] for row in good)}
+    assert set(out.files()) == {"predictions.csv", "lesions.csv", *(row["mask"] for row in good)}
     assert len(good) == 20 and sandbox.outside_calls() == ""
 
 
