@@ -50,7 +50,10 @@ def audit_summary(audit: Audit, brief: bool) -> Iterator[tuple[str, str]]:
         known = f"{audit.patients:,}, but some cases have no id" if audit.patients else "no ids"
         yield "Patients", f"{known}: {audit.groups:,} groups by likeness; scores are not by patient"
     if audit.classes:
-        counts = [f"{label} {count:,}" for label, count in audit.class_counts.items()]
+        counts = [
+            f"{label}{':' * label[-1:].isdigit()} {count:,}"
+            for label, count in audit.class_counts.items()
+        ]
         yield "Classes", _some(counts, 8 if brief else 50)
     if audit.mask_scheme is not None:
         yield "Masks", f"{audit.mask_scheme.name}: {_some(list(audit.mask_scheme.regions), 12)}"

@@ -151,6 +151,8 @@ def method_table(
         f"95% intervals are in brackets, and leads are paired by {unit}. A lead whose interval "
         "holds zero may be chance. "
     )
+    if panel.cascade:
+        note += "The served method skips members where it can; the others run them all. "
     if any(one.routing.emphasis for one in results):
         note += "Where weights differ by region, their mean is shown. "
     if len(panel.members) > 1:
