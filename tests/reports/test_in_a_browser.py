@@ -28,7 +28,9 @@ def test_a_studys_report_opens_with_each_regions_score_and_where_it_fails(page, 
         assert summary[f"Dice: {region}"][0] == f"{dice:.3f}"
     for name, key in (("Lesion-wise Dice", "lesion_wise_dice"), ("IoU", "iou_per_patient")):
         assert summary[name][0] == f"{scores[key]:.3f}"
-    assert "The weakest region is enhancing" in page.locator("#summary").inner_text()
+    text = page.locator("#summary").inner_text()
+    assert "The weakest region is enhancing" in text
+    assert "The Dice of enhancing is under 0.5 in 1 of 3 patients" in text
 
     worst = page.locator(".case figcaption").all_inner_texts()
     assert [re.search(r"phantom_\d+", text)[0] for text in worst[:2]] == [

@@ -74,6 +74,12 @@ class MaskReporter(Reporter[Segmentation]):
                 f"is {regions[best]}, with {high:.3f}."
             )
         for _, place in ranked[:_MOST_REGIONS_NAMED]:
+            dice = shares[0, shares[1, :, place] > 0, place]
+            if poor := np.count_nonzero(dice < FAILING_DICE):
+                yield (
+                    f"The Dice of {regions[place]} is under {FAILING_DICE} in {poor} of "
+                    f"{len(dice)} {unit}s, and the lowest is {dice.min():.3f}."
+                )
             found, real = (counts[:, place, column] > 0 for column in (_FOUND, _REAL))
             if missed := np.count_nonzero(real & ~found):
                 yield f"It drew no {regions[place]} in {missed} of {real.sum()} scans with some."
