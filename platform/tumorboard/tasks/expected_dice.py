@@ -5,7 +5,7 @@ from itertools import combinations
 
 import numpy as np
 
-PRIOR = (1.0, 0.6, 0.02, 0.1)
+PRIOR = (1.3, 0.4, 0.01, 0.1)
 """What soft edges, disagreement and every mask cost in Dice; and the say of similar cases."""
 _NEGLIGIBLE = 0.02
 
