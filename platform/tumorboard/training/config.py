@@ -8,6 +8,7 @@ import torch
 from tumorboard.datasets.cache import Cache
 from tumorboard.members.spec import IOSpec, Precision
 from tumorboard.preprocess.preprocessing import Preprocessing
+from tumorboard.preprocess.windows import windows_in_a_batch
 from tumorboard.tasks import Task
 from tumorboard.training.loader import BatchLoader
 from tumorboard.training.options import Augmentation
@@ -55,8 +56,8 @@ class TrainConfig:
         return BatchLoader(cache, weights, self.window, names, self.seed, axes, device)
 
     def examples(self) -> np.ndarray:
-        """Two real inputs, for checking the export."""
-        return self.loader().batch(0, 2)["image"].numpy()
+        """Two real inputs for checking the export, or one where it is only ever given one."""
+        return self.loader().batch(0, min(2, windows_in_a_batch(self.window)))["image"].numpy()
 
 
 @dataclass(frozen=True)
