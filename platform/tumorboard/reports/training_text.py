@@ -61,11 +61,12 @@ def print_plan(
         if source := member.spec.shares:
             table.add_row(member.label, config.task.name, "", f"the weights of {source}")
             continue
+        untrained = "its factory" if ":" in member.spec.model else "scratch"
         table.add_row(
             member.label,
             " + ".join(task.name for task in (config.task, config.auxiliary) if task),
             " x ".join(map(str, config.window)),
-            member.built.weights or ("its factory" if ":" in member.spec.model else "scratch"),
+            "the base bundle" if plan.job.start_from else member.built.weights or untrained,
             str(config.batch_size),
             f"{config.learning_rate:g}",
             str(config.steps or "to fit"),
