@@ -84,13 +84,11 @@ def out_of_fold(run: Run, task: CachedTask | TrainedTask, of: Sequence[TrainedMe
 def _is_kept(run: Run, item: WorkItem) -> bool:
     """Weights that the clock cut well short of their steps are dropped, and trained again."""
     result = run.workspace.result(item.key) if run.job.resume else None
-    if result and item.config.steps and result.notes["hurried"]:
-        if result.notes["steps"] >= _SHARE_OF_STEPS_TO_KEEP * item.config.steps:
-            return True
-    elif result or run.job.resume:
-        return bool(result)
-    run.workspace.forget(item.key)
-    return False
+    least_steps = _SHARE_OF_STEPS_TO_KEEP * (item.config.steps or 0)
+    cut_short = result and result.notes["hurried"] and result.notes["steps"] < least_steps
+    if cut_short or not run.job.resume:
+        run.workspace.forget(item.key)
+    return bool(result) and not cut_short
 
 
 def _gathered(
