@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 NODE_INSTALLED := node_modules/.package-lock.json
-WITH_RAY := tests/end_to_end tests/released
+TIMED := tests/end_to_end/test_shipped_jobs.py
 
 .PHONY: install demo test test-slow lint
 
@@ -21,12 +21,14 @@ $(NODE_INSTALLED): package-lock.json
 demo: $(INSTALLED)
 	$(BIN)/tumorboard demo
 
-# The tests that start Ray often leave a core idle, and the others run in those gaps.
-# Ray's workers would lower their own priority, and lose the cores to the others.
+# The end-to-end tests often leave a core idle, and the others run in those gaps. Those that train
+# against the clock run last, alone. Ray's workers would lower their own priority, and starve.
+test: export RAY_worker_niceness = 0
 test: $(INSTALLED)
-	OMP_NUM_THREADS=1 nice -n 19 $(BIN)/pytest -q $(addprefix --ignore=,$(WITH_RAY)) & others=$$!; \
-	RAY_worker_niceness=0 $(BIN)/pytest -q --durations=10 $(WITH_RAY); status=$$?; \
+	OMP_NUM_THREADS=1 nice -n 10 $(BIN)/pytest -q --ignore=tests/end_to_end & others=$$!; \
+	$(BIN)/pytest -q --durations=10 tests/end_to_end --ignore=$(TIMED); status=$$?; \
 	wait $$others && exit $$status
+	$(BIN)/pytest -q $(TIMED)
 
 test-slow: $(INSTALLED)
 	$(BIN)/pytest -m slow

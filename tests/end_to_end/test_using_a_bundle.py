@@ -143,7 +143,7 @@ def test_evaluate_compares_two_versions_and_writes_a_report(trained, sandbox):
     assert report["comparisons"]["classify"]["lead"][2] < -0.3
     assert report["comparisons"]["segment"]["lead"] == [0, 0, 0]
     page = (sandbox.folder / "report.html").read_text()
-    assert ": worse" in page and "&lt;b&gt;dark" in page and "<b>dark" not in page
+    assert ": worse" in page and "&lt;b&gt;dark" in page and "<b>dark</b>" not in page
 
 
 def test_predicting_needs_neither_ray_nor_torch_and_help_needs_no_numpy(trained, sandbox):

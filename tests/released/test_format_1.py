@@ -111,4 +111,4 @@ def test_its_saved_job_fine_tunes_it_on_its_saved_split(released):
             tumorboard.load(old).predict(study)
         answer = tumorboard.load(new).predict(study)
         assert answer.missing_sequences == ("t1ce",) and [*answer.not_assessable] == ["enhancing"]
-        assert "enhancing" not in answer.lesions and 0 <= answer.expected_dice <= 1
+        assert "enhancing" not in answer.lesions

@@ -116,7 +116,7 @@ def result_of(prediction: Prediction, options: PredictOptions) -> ScanResult:
     row = row_of(prediction) | {"dicom_seg_problem": mask.dicom_seg_problem}
     if prediction.mask is not None:
         row[EACH_LESION] = [
-            lesion.model_dump(include={*LESION_COLUMNS}) | {"region": region}
+            lesion.model_dump(mode="json", include={*LESION_COLUMNS}) | {"region": region}
             for region, lesions in prediction.each_lesion.items()
             for lesion in lesions
         ]

@@ -13,7 +13,7 @@ import numpy as np
 
 from tumorboard.batch.evaluation import table_of
 from tumorboard.batch.output import TABLE_FILE, Output
-from tumorboard.batch.results import Row, ScanResult, result_of
+from tumorboard.batch.results import EACH_LESION, Row, ScanResult, result_of
 from tumorboard.batch.tables import as_csv
 from tumorboard.datasets.audited import AuditedCase
 from tumorboard.datasets.folds import outer_splits
@@ -97,7 +97,8 @@ def _case_rows(fold: int, members: TrainedMembers, scores: Scored, output: Outpu
     for case in (audited.case for audited in members.plan.split.test):
         (answer,) = output.rows[key_of(case.name)]
         known = {"case": case.name, "patient": case.patient, "fold": fold, "true_label": case.label}
-        yield known | own[case.name] | {k: v for k, v in answer.items() if k != "input"}
+        shown = {key: one for key, one in answer.items() if key not in ("input", EACH_LESION)}
+        yield known | own[case.name] | shown
 
 
 def _columns(rows: list[Row]) -> list[str]:
