@@ -16,9 +16,16 @@ from tumorboard.scans.scan import Grid, Scan
 from tumorboard.tasks.cleaning import Cleaning
 from tumorboard.tasks.expected_dice import PRIOR, expected_dice, mask_signs
 from tumorboard.tasks.lesion_features import describe_lesion
-from tumorboard.tasks.lesion_wise import score_lesions
 from tumorboard.tasks.mask_decodings import MaskDecodings
-from tumorboard.tasks.shapes import hausdorff_95, without_small_parts
+from tumorboard.tasks.mask_scores import (
+    UNSCORED,
+    by_patient,
+    case_dice,
+    count_region,
+    mask_scores,
+    summed,
+)
+from tumorboard.tasks.shapes import without_small_parts
 from tumorboard.tasks.task import Findings, Scores, Task
 
 if TYPE_CHECKING:
@@ -28,7 +35,6 @@ if TYPE_CHECKING:
     from tumorboard.datasets.case import Case
 
 _NEGLIGIBLE = 0.02
-_IOU_THRESHOLDS = (0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9)
 
 
 class Segmentation(Task):
@@ -147,42 +153,23 @@ class Segmentation(Task):
         grid: Grid | None = None,
         distances: bool = True,
     ) -> np.ndarray:
-        """For each region: the voxels in both masks, in the predicted and in the true; HD95; and
-        in a volume, the lesion-wise Dice and HD95."""
         predicted = self.regions_found(probabilities)
         truth = truth if truth.dtype == bool else truth > 0.5
         if len(truth) > len(predicted):
             counted = ~truth[-1]
             predicted, truth = predicted & counted, truth[:-1] & counted
-        return np.array(
-            [
-                [
-                    *(np.count_nonzero(voxels) for voxels in (found & real, found, real)),
-                    hausdorff_95(found, real, grid.spacing) if grid and distances else np.nan,
-                    *_lesion_wise(found, real, grid, distances),
-                ]
-                for found, real in zip(predicted, truth, strict=True)
-            ]
-        )
+        pairs = zip(predicted, truth, strict=True)
+        return np.array([count_region(*pair, grid, distances) for pair in pairs], float)
 
     def regions_found(self, probabilities: np.ndarray) -> np.ndarray:
         return _regions_of(self._decode(probabilities), [*self.scheme.regions.values()])
 
     def shares(self, counts: np.ndarray, patients: np.ndarray) -> np.ndarray:
-        both, found, real = np.moveaxis(_summed(counts[..., :3], patients), -1, 0)
+        both, found, real = np.moveaxis(summed(counts[..., :3], patients), -1, 0)
         return np.stack([2 * both / (found + real).clip(1), found + real > 0])
 
     def by_patient(self, counts: np.ndarray, patients: np.ndarray) -> dict[str, np.ndarray]:
-        """(patients, regions) arrays, NaN where there is nothing to measure."""
-        both, found, real = np.moveaxis(_summed(counts[..., :3], patients), -1, 0)
-        distances = counts[..., 3]
-        with np.errstate(invalid="ignore"):
-            return {
-                "Dice": 2 * both / (found + real),
-                "IoU": both / (found + real - both),
-                "HD95": _summed(np.nan_to_num(distances), patients)
-                / _summed(np.isfinite(distances), patients),
-            }
+        return by_patient(counts, patients)
 
     def error(self, count: np.ndarray) -> float:
         return float((count[:, 1] + count[:, 2] - 2 * count[:, 0]).sum())
@@ -212,8 +199,7 @@ class Segmentation(Task):
         return describe_lesion(probabilities, thumbnail)
 
     def quality(self, count: np.ndarray) -> float:
-        dice = _mean(_mean_dice(count[None, :, :3]))
-        return 1.0 if dice is None else dice
+        return case_dice(count)
 
     def quality_signs(self, fused: np.ndarray, members: Sequence[np.ndarray]) -> np.ndarray:
         return mask_signs(fused, members, self._thresholds)
@@ -268,11 +254,12 @@ class Segmentation(Task):
             for value, tissue in self.scheme.tissues.items()
             if tissue != "enhancing"
         }
-        return findings | measured | {"mask_labels": labels, "not_assessable": untold}
+        qualified = {"mask_labels": labels or self.scheme.labels, "not_assessable": untold}
+        return findings | measured | qualified
 
     def assessable_count(self, count: np.ndarray, missing: Sequence[str]) -> np.ndarray:
         untold = np.isin(self.outputs, [*self.not_assessable(missing)])
-        return np.where(untold[:, None], (0, 0, 0, np.nan, np.nan, np.nan), count)
+        return np.where(untold[:, None], UNSCORED, count)
 
     def cleaned(self, probabilities: np.ndarray) -> np.ndarray:
         if not self.cleaning:
@@ -295,7 +282,7 @@ class Segmentation(Task):
 
     def patient_losses(self, counts: np.ndarray, patients: np.ndarray) -> np.ndarray:
         """Dice barely notices a stray speck or a small lesion that was removed."""
-        by_lesion = _summed(np.nan_to_num(1 - counts[..., 4]), patients).sum(1)
+        by_lesion = summed(np.nan_to_num(1 - counts[..., 4]), patients).sum(1)
         cases = np.unique(patients, return_counts=True)[1]
         return super().patient_losses(counts, patients) + by_lesion / cases
 
@@ -319,45 +306,7 @@ class Segmentation(Task):
         return MaskDecodings(self.decodings(spacing)[0], spacing)
 
     def scores(self, counts: np.ndarray, patients: np.ndarray) -> Scores:
-        measured = {
-            name: [_mean(column[np.isfinite(column)].tolist()) for column in values.T]
-            for name, values in self.by_patient(counts, patients).items()
-        }
-        lesion_wise = {
-            name: [_mean(column[np.isfinite(column)].tolist()) for column in counts[..., place].T]
-            for name, place in (("dice", 4), ("hd95", 5))
-        }
-        by_region, counts = measured["Dice"], counts[..., :3]
-        found, real = counts[:, :, 1] > 0, counts[:, :, 2] > 0
-        false, missed = found & ~real, ~found & real
-        both, either = (
-            counts[:, :, 0].sum(1),
-            counts[:, :, 1:].sum((1, 2)) - counts[:, :, 0].sum(1),
-        )
-        iou = np.divide(both, either, out=np.ones(len(both)), where=either > 0)
-        above, above_with_lesion = (
-            {f"{limit:g}": _mean((cases > limit).tolist()) for limit in _IOU_THRESHOLDS}
-            for cases in (iou, iou[real.any(1)])
-        )
-        return {
-            "dice_per_patient": _mean(by_region),
-            "dice_per_case": _mean(_mean_dice(counts)),
-            "iou_per_patient": _mean(measured["IoU"]),
-            "hd95_per_patient": _mean(measured["HD95"]),
-            "dice_per_patient_by_region": self._by_region(by_region),
-            "lesion_wise_dice": _mean(lesion_wise["dice"]),
-            "lesion_wise_hd95": _mean(lesion_wise["hd95"]),
-            "lesion_wise_dice_by_region": self._by_region(lesion_wise["dice"]),
-            "iou_over_half": above["0.5"],
-            "iou_over_half_without_empty": above_with_lesion["0.5"],
-            "iou_over": above,
-            "iou_over_without_empty": above_with_lesion,
-            "cases_rightly_empty": int((~found & ~real).all(1).sum()),
-            "cases_with_false_lesion": int(false.any(1).sum()),
-            "cases_with_missed_lesion": int(missed.any(1).sum()),
-            "cases_with_false_lesion_by_region": self._by_region(false.sum(0).tolist()),
-            "cases_with_missed_lesion_by_region": self._by_region(missed.sum(0).tolist()),
-        }
+        return mask_scores(self.outputs, counts, patients)
 
     @property
     def label_sets(self) -> list[set[int]]:
@@ -374,9 +323,6 @@ class Segmentation(Task):
 
     def _thresholds_for(self, probabilities: np.ndarray) -> np.ndarray:
         return self._thresholds.reshape(-1, *[1] * (probabilities.ndim - 1))
-
-    def _by_region(self, values: Sequence[float | None]) -> dict[str, float | None]:
-        return dict(zip(self.outputs, values, strict=True))
 
     def _decode(self, probabilities: np.ndarray) -> np.ndarray:
         regions, thresholds = self.label_sets, self._thresholds_for(probabilities)
@@ -420,35 +366,6 @@ def _regions_of(labels: np.ndarray, regions: Sequence[tuple[int, ...]]) -> np.nd
     return masks
 
 
-def _lesion_wise(
-    found: np.ndarray, real: np.ndarray, grid: Grid | None, distances: bool
-) -> tuple[float, float]:
-    if not grid or found.ndim != 3:
-        return np.nan, np.nan
-    scores = score_lesions(found, real, grid.spacing, distances=distances)
-    return scores.dice, np.nan if scores.hd95 is None else scores.hd95
-
-
 def _speck(probabilities: np.ndarray) -> float:
     """A size below which a region counts as next to nothing."""
     return 1e-3 * probabilities[0].size
-
-
-def _summed(values: np.ndarray, patients: np.ndarray) -> np.ndarray:
-    numbers = np.unique(patients, return_inverse=True)[1]
-    totals = np.zeros((numbers.max() + 1, *values.shape[1:]))
-    np.add.at(totals, numbers, values)
-    return totals
-
-
-def _mean_dice(counts: np.ndarray) -> list[float | None]:
-    """For each region, over the rows where either mask has it."""
-    return [
-        _mean([2 * both / (found + real) for both, found, real in region.tolist() if found + real])
-        for region in counts.swapaxes(0, 1)
-    ]
-
-
-def _mean(values: Sequence[float | None]) -> float | None:
-    known = [value for value in values if value is not None]
-    return sum(known) / len(known) if known else None
