@@ -20,6 +20,7 @@ from tumorboard.members.registry import Built, Family
 from tumorboard.members.spec import IOSpec, MemberSpec
 
 _WIDTHS = (32, 32, 64, 96)
+_AT_ONCE = 12
 _COARSEST_STRIDE = 2 ** len(_WIDTHS)
 
 
@@ -64,7 +65,11 @@ class Triplanar(nn.Module):
 
     def _along(self, batch: torch.Tensor, axis: int) -> torch.Tensor:
         slices = batch.movedim(axis, 1).transpose(3, 4)
-        logits = self.network(slices.flatten(0, 1).contiguous(memory_format=torch.channels_last))
+        stack = slices.flatten(0, 1).contiguous(memory_format=torch.channels_last)
+        # A few at a time need a tenth of the memory. A trace would hold the network once for each.
+        whole = self.training or stack.is_cuda or torch.jit.is_tracing()
+        parts = [self.network(part) for part in ([stack] if whole else stack.split(_AT_ONCE))]
+        logits = parts[0] if whole else torch.cat(parts)
         logits = logits.reshape(-1, int(slices.shape[1]), *map(int, logits.shape[1:]))
         return logits.transpose(3, 4).movedim(1, axis)
 

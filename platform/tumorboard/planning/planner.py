@@ -27,7 +27,7 @@ _SHORT_TRANSFORMER_COST, _WHOLE_TRANSFORMER_COST = 19.0, 55.0
 _FEWEST_PICTURES_FOR_TRANSFORMER = 2200
 FOR_PICTURES = Augmentation(rotation=24, shear=8, shift=0.1, zoom=0.25, intensity=0.4)
 FOR_STUDIES = Augmentation(
-    intensity=0.6, bias=0.25, blur=0.3, noise=0.06, missing=0.55, fading=0.85, unenhanced=0.3
+    intensity=0.45, bias=0.25, blur=0.3, noise=0.06, fading=0.7, unenhanced=0.2
 )
 """For several named sequences, which differ far more between hospitals than within one."""
 _LEAN_WIDTHS = (

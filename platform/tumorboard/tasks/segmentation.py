@@ -290,7 +290,7 @@ class Segmentation(Task):
         if spacing:
             cleanings = [Cleaning.of(self.label_sets, spacing, one) for one in (1, 0.25, 0, 3)]
             # On other hospitals' scans a tumour is marked too small, which validation cannot see.
-            thresholds = (0.25, 0.5, 0.35, 0.65) if self.scheme.nested else (0.5, 0.35, 0.65, 0.2)
+            thresholds = (0.35, 0.5, 0.2, 0.65) if self.scheme.nested else (0.5, 0.35, 0.65, 0.2)
             return [
                 self.model_copy(update={"threshold": threshold, "cleaning": cleaning})
                 for cleaning in cleanings
