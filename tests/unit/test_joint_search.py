@@ -101,6 +101,12 @@ def test_the_sample_scores_a_candidate_as_the_whole_masks_do(speckled, genes, si
     assert problem.patient_losses(genes) == pytest.approx(exact, abs=0.03)
 
 
+def test_shrinking_never_favours_a_member_that_the_search_left_out(speckled):
+    problem, genes = speckled[1], np.array([0.5, -0.9, 0, 0.4, -0.9, 1, 1, 1, *[0.2] * 9])
+    shares = [problem.weights(problem.shrunk(genes, trust))[1] for trust in (0, 0.25, 0.5, 1)]
+    assert (shares[0] == 0.5).all() and not shares[-1].any() and (np.diff(shares, axis=0) < 0).all()
+
+
 def test_each_region_goes_to_the_member_that_draws_it_well(tmp_path):
     cases = cases_with(lambda _: [np.array([0, 0, 2.0]), np.array([-3.0, 0, 0])])
     methods = searched(predictions_of(tmp_path, cases))

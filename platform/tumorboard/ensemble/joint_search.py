@@ -68,6 +68,15 @@ class JointProblem:
         weights = runs * np.exp(_WEIGHT_REACH * by_member[:, 1:])
         return weights / weights.sum(0)
 
+    def shrunk(self, genes: np.ndarray, trust: float) -> np.ndarray:
+        """A member that was left out has weights that nothing tested, so it returns with little."""
+        settled = genes.copy()
+        by_member = settled[: -self.decodings.genes].reshape(len(self.costs), -1)
+        if (left_out := ~self.weights(genes).any(1)).any():
+            by_member[:, 1:] += 1 - by_member[~left_out, 1:].max(0)
+            by_member[left_out, 1:] = -1
+        return trust * settled
+
     def task(self, genes: np.ndarray) -> Task:
         return self.decodings.task_for(genes[-self.decodings.genes :])
 
@@ -89,7 +98,7 @@ class JointProblem:
         folds = patient_folds(np.arange(self.patients.max() + 1))
         held_out = [
             sum(
-                fold * self.patient_losses(trust * genes)
+                fold * self.patient_losses(self.shrunk(genes, trust))
                 for fold, genes in zip(folds, by_problem[1:], strict=True)
             )
             for trust in TRUSTS

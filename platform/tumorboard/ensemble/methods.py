@@ -85,7 +85,7 @@ class WeightSearch:
         found = [next(answers) for _ in own]
         if joint := self._joint(spec):
             searched, shrunk, plain = (
-                self._jointly(samples, joint, [trust * genes for genes in found], spread)
+                self._jointly(samples, joint, [joint.shrunk(one, trust) for one in found], spread)
                 for trust in (1, joint.trust(found), 0)
             )
         else:
